@@ -1,0 +1,1 @@
+"""Checkpoints in, ONNX graphs out. Only reading a checkpoint imports torch or transformers."""

@@ -1,0 +1,92 @@
+"""The small file that says what an exported folder holds."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..errors import GroundvecError
+from .encoder import Encoder, RegionInput
+from .weights import WEIGHTS_FILE, Entry
+
+MANIFEST_FILE = "groundvec.json"
+MODEL_FILE = "model.onnx"
+TOKENIZER_FILE = "tokenizer.json"
+HEAD_FILE = "head.onnx"
+FOLDER_FILES = {MANIFEST_FILE, MODEL_FILE, TOKENIZER_FILE, HEAD_FILE, WEIGHTS_FILE}
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where the weights came from. Every output made with them repeats this."""
+
+    name: str
+    random_weights: bool = False
+    paper_model: str | None = None  # set only for the released checkpoints that the paper used
+
+
+@dataclass(frozen=True)
+class Framing:
+    """What turns a sentence's pieces into a model's input."""
+
+    prefix: list[int]
+    suffix: list[int]
+    unknown: int | None
+    blank: list[int]  # pieces that are only a space marker
+    max_length: int  # special tokens included
+
+
+def write_record(folder: Path, kind: str, record: dict[str, Any]) -> None:
+    sizes = {path.name: path.stat().st_size for path in sorted(folder.iterdir())}
+    header = {"groundvec_format": kind, "format_version": FORMAT_VERSION, "files": sizes}
+    (folder / MANIFEST_FILE).write_text(json.dumps(header | record), encoding="utf-8")
+
+
+def read_record(folder: Path, kind: str) -> dict[str, Any]:
+    try:
+        record = json.loads((folder / MANIFEST_FILE).read_bytes())
+        found, version, sizes = record.pop("groundvec_format"), record.pop("format_version"), record.pop("files")
+    except (ValueError, KeyError) as error:
+        raise GroundvecError(f"{folder / MANIFEST_FILE} is damaged. Delete the folder and export again.") from error
+    if found != kind:
+        raise GroundvecError(f"{folder} holds an exported {found}, not a {kind}.")
+    if version > FORMAT_VERSION:
+        raise GroundvecError(f"{folder} has format version {version}, from a newer groundvec. Upgrade to read it.")
+    for name, size in sizes.items():
+        if not (folder / name).is_file() or (folder / name).stat().st_size != size:
+            raise GroundvecError(f"{folder / name} is missing or cut short. Delete the folder and export again.")
+    if "tensors" in record:
+        record["tensors"] = {name: Entry(at, t, tuple(shape)) for name, (at, t, shape) in record["tensors"].items()}
+    return record
+
+
+def is_exported(folder: Path) -> bool:
+    return (folder / MANIFEST_FILE).is_file()
+
+
+@dataclass(frozen=True)
+class Manifest:
+    origin: Origin
+    family: str
+    fingerprint: str
+    width: int
+    layers: list[int]
+    default_layers: list[int]
+    framing: Framing
+    encoder: Encoder | None = None  # None for a traced model
+    tensors: dict[str, Entry] = field(default_factory=dict)
+
+    @property
+    def region_input(self) -> RegionInput | None:
+        return self.encoder.region_input if self.encoder else None
+
+    def save(self, folder: Path) -> None:
+        write_record(folder, "model", asdict(self))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Manifest":
+        record = read_record(folder, "model")
+        encoder = record["encoder"] and Encoder.from_json(record["encoder"])
+        parts = {"origin": Origin(**record["origin"]), "framing": Framing(**record["framing"]), "encoder": encoder}
+        return cls(**record | parts)
