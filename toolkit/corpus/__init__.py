@@ -1,0 +1,1 @@
+"""Corpora: reading them, finding words in them and sampling them."""

@@ -1,0 +1,177 @@
+"""Draws a quota of rows for each word, in one pass over a corpus."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ...choices import Split
+from ...errors import GroundvecError
+from ..fingerprints import fingerprint
+from ..inputs.arguments import PathLike, as_list
+from ..inputs.datasets import Benchmarks, PairSets, benchmarks_at_hand, load_benchmarks, target_words
+from ..inputs.words import Words
+from ..machine import prefetched
+from ..outputs import Output
+from ..progress import ProgressBar, log
+from ..regions.locating import FeatureInput, ImageLocator, open_features
+from ..resuming import Job
+from .matching import Matcher
+from .reading import SCHEMA, Corpus, CorpusInput
+
+_METADATA_KEY = "groundvec"
+
+
+def row_hashes(numbers: np.ndarray, seed: int) -> np.ndarray:
+    """SplitMix64 of each row number: the same on every machine and in every release, and never equal for two rows."""
+    z = (numbers.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    z += np.uint64(seed * 0xD1342543DE82EF95 % 2**64)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
+
+class _Quotas:
+    """For each word, the rows with the smallest keys so far."""
+
+    def __init__(self, words: int, per_word: int) -> None:
+        self._per_word = per_word
+        self._cutoffs = np.full(words, np.iinfo(np.uint64).max, np.uint64)
+        self._claims = [pl.DataFrame(schema={"word": pl.Int32, "key": pl.UInt64})]
+        self._rows = [pl.DataFrame(schema={**SCHEMA, "key": pl.UInt64})]
+
+    def offer(self, chunk: pl.DataFrame, found: pl.DataFrame) -> None:
+        rows, words = found["row"].to_numpy(), found["word"].to_numpy()
+        keys = chunk["key"].to_numpy()[rows]
+        wanted = keys <= self._cutoffs[words]
+        self._claims.append(pl.DataFrame({"word": words[wanted], "key": keys[wanted]}))
+        self._rows.append(chunk[np.unique(rows[wanted])])
+        # Pruning only once the claims have doubled keeps the whole pass linear.
+        if sum(map(len, self._claims)) > 2 * len(self._claims[0]) + 100_000:
+            self.prune()
+
+    def prune(self) -> pl.DataFrame:
+        """Drop the rows that no word claims any more, and return the others in the corpus's order."""
+        claims = pl.concat(self._claims).unique().sort("word", "key")
+        claims = claims.filter(pl.int_range(pl.len()).over("word") < self._per_word)
+        full = claims.group_by("word").agg(pl.col("key").max(), pl.len()).filter(pl.col("len") == self._per_word)
+        self._cutoffs[full["word"].to_numpy()] = full["key"].to_numpy()
+        rows = pl.concat(self._rows).join(claims, on="key", how="semi", maintain_order="left")
+        # Filtered strings still point into their chunks' buffers, which would keep the whole corpus in memory.
+        self._claims, self._rows = [claims], [pl.read_ipc(rows.write_ipc(None, compat_level=pl.CompatLevel.oldest()).getvalue())]
+        return self._rows[0].drop("key")
+
+
+def draw(
+    corpus: Corpus, words: Sequence[str], per_word: int, seed: int | None, locator: ImageLocator | None
+) -> tuple[pl.DataFrame, dict[str, int]]:
+    """The sample, and the corpus's rows per source. Without a seed, rows count in the corpus's order."""
+    if per_word < 1:
+        raise GroundvecError(f"--per-word must be 1 or more, not {per_word}.")
+    matcher, quotas, totals, read = Matcher(words), _Quotas(len(words), per_word), Counter[str](), 0
+    with ProgressBar("Sampling", None, "rows") as bar:
+        for chunk in prefetched(corpus.chunks()):
+            numbers = np.arange(read, read := read + chunk.height, dtype=np.uint64)
+            totals.update(dict(chunk.group_by("source", maintain_order=True).len().iter_rows()))
+            chunk = chunk.with_columns(key=numbers if seed is None else row_hashes(numbers, seed))
+            chunk = locator.usable(chunk).drop("position") if locator else chunk
+            quotas.offer(chunk, matcher.find(chunk["text"]))
+            bar.update(read)
+    if locator:
+        locator.report_skipped()
+    if not (rows := quotas.prune()).height:
+        raise GroundvecError(f"None of the {len(words):,} target words occurs in {corpus.name}.")
+    return rows, totals
+
+
+def describe_sample(
+    rows: pl.DataFrame, words: Sequence[str], pair_sets: PairSets, totals: dict[str, int]
+) -> pl.DataFrame:
+    """The paper's table 2: rows, images, words a sentence, and target words and pairs covered, per source."""
+    matcher = Matcher(words)
+    pairs = pl.concat(pair_sets.values())
+    sources = rows.partition_by("source", as_dict=True)
+    found = {
+        source: {words[n] for chunk in part.iter_slices(50_000) for n in matcher.find(chunk["text"])["word"].unique()}
+        for (source,), part in sources.items()
+    }
+
+    def line(name: str, part: pl.DataFrame, covered: set[str], total: int | None) -> dict[str, Any]:
+        both = pl.all_horizontal(pl.col("word1", "word2").is_in(list(covered)))
+        return {
+            "source": name,
+            "rows": part.height,
+            "of": total,
+            "images": part.drop_nulls("image").n_unique(["source", "image"]),
+            "length": part["text"].str.count_matches(r"\S+").mean(),
+            "words": len(covered),
+            "pairs": pairs.filter(both).height,
+        }
+
+    lines = [line(source, part, found[source], totals.get(source)) for (source,), part in sources.items()]
+    return pl.DataFrame([*lines, line("total", rows, set().union(*found.values()), sum(totals.values()) or None)])
+
+
+def sample_record(path: Path) -> dict[str, Any] | None:
+    """What a sample's file says of itself, or None if the file is no sample."""
+    try:
+        return json.loads(pl.read_parquet_metadata(path)[_METADATA_KEY])
+    except (pl.exceptions.PolarsError, OSError, KeyError, ValueError):
+        return None
+
+
+def sample_summary(path: Path) -> pl.DataFrame:
+    """`describe_sample` of a sample's file, as it was drawn."""
+    return pl.DataFrame((sample_record(path) or {})["summary"])
+
+
+def sample_output(path: Path, overwrite: bool, inputs: Iterable[Path]) -> Output:
+    return Output(path, overwrite, lambda found: sample_record(found) is not None, inputs)
+
+
+def write_sample(output: Output, rows: pl.DataFrame, totals: dict[str, int], table: pl.DataFrame, job: Job) -> None:
+    record = {"format_version": 1, "job": job, "corpus_rows": totals, "summary": table.to_dicts()}
+    with output.staged() as staging, staging.path.open("wb") as file:
+        rows.write_parquet(file, metadata={_METADATA_KEY: json.dumps(record)})
+
+
+def sample(
+    corpus: CorpusInput,
+    output: PathLike | None = None,
+    *,
+    words: Words | None = None,
+    benchmarks: Benchmarks = None,
+    per_word: int = 100,
+    seed: int = 0,
+    in_order: bool = False,
+    features: FeatureInput = None,
+    skip_missing_images: bool = False,
+    text_column: str | None = None,
+    image_column: str | None = None,
+    split: Split = "auto",
+    overwrite: bool = False,
+) -> pl.DataFrame:
+    """The union, over the words, of the first `per_word` rows that hold each, in a seeded order or the file's.
+
+    Returns the columns `text`, `image` and `source`, and writes them as Parquet if `output` is given.
+    With `features`, every row that holds a word must have its image there, unless `skip_missing_images`.
+    """
+    reader = Corpus(corpus, text_column, image_column, split)
+    target = sample_output(Path(output), overwrite, reader.paths) if output else None
+    if target:
+        if target.path.suffix.lower() != ".parquet":
+            raise GroundvecError(f"A sample is a Parquet file, so its name must end in .parquet, unlike {output}.")
+        target.check()
+    targets = target_words(words, benchmarks)
+    locator = ImageLocator.over(open_features(features), Matcher(targets), skip_missing_images)
+    rows, totals = draw(reader, targets, per_word, None if in_order else seed, locator)
+    if target:
+        pair_sets = load_benchmarks(benchmarks if as_list(benchmarks) else benchmarks_at_hand())
+        log.info("Pairs are counted in %s.", ", ".join(pair_sets))
+        job = {"words": fingerprint(targets), "per_word": per_word, "seed": None if in_order else seed}
+        write_sample(target, rows, totals, describe_sample(rows, targets, pair_sets, totals), job)
+    return rows

@@ -1,0 +1,91 @@
+"""A loaded model, which can be used for any number of jobs."""
+
+from collections import OrderedDict
+from functools import cached_property
+from pathlib import Path
+
+from ...choices import DeviceName, Precision
+from ...export.graphs import Request, derive_graphs
+from ...export.manifest import Manifest
+from ...export.weights import Weights
+from ..inputs.arguments import PathLike
+from ..models import export_model
+from ..progress import log
+from ..regions.locating import Features
+from ..runtime.choosing import device_for, open_device, precision_on
+from ..runtime.device import Device
+from .planning import Planner
+from .running import Runner
+from .settings import Pooling
+
+_RUNNERS_KEPT = 3  # each holds a copy of the weights
+
+
+class Model:
+    """An exported model for one device and precision. Its sessions are made on first use, and kept."""
+
+    def __init__(
+        self, folder: Path, device: DeviceName = "auto", precision: Precision = "auto", threads: int | None = None
+    ) -> None:
+        self.folder = folder.resolve()
+        self.manifest = Manifest.load(folder)
+        self.device_name, self.requested_precision, self._threads = device_for(device, precision), precision, threads
+        self._overflowed = False
+        self._runners: OrderedDict[tuple[Request, bool], Runner] = OrderedDict()
+
+    def __repr__(self) -> str:
+        return f"Model({self.manifest.origin.name!r}, layers 0 to {self.manifest.layers[-1]})"
+
+    @cached_property
+    def device(self) -> Device:
+        return open_device(self.device_name, self._threads)
+
+    @cached_property
+    def planner(self) -> Planner:
+        return Planner(self.folder, self.manifest.framing)
+
+    def precision_on(self, device: str) -> str:
+        return "fp32" if self._overflowed else precision_on(device, self.requested_precision)
+
+    def widen(self, device: str) -> bool:
+        """After an overflow: change to fp32 if the precision was left to us, and say whether that is a change."""
+        if changes := self.requested_precision == "auto" and self.precision_on(device) == "fp16":
+            log.warning("%s overflows in fp16, so it runs in fp32.", self.manifest.origin.name)
+            self._overflowed = True
+        return changes
+
+    def runner(
+        self, pooling: Pooling, features: Features | None, alone: bool = False, trace: Path | None = None
+    ) -> Runner:
+        """`alone` is for a job too small to give each core a batch: its batches are then split over the cores."""
+        precision = self.precision_on(self.device.name)
+        feature_type = features.dtype.name if features and self.manifest.region_input else "float32"
+        request = Request(pooling.layers, precision, pooling.modality, feature_type, self.device.name == "cuda")
+        key = request, alone and self.device.workers > 1
+        if trace or key not in self._runners:
+            weights = Weights(self.folder, self.manifest.tensors)
+            if precision == "int8":
+                from .int8 import int8_weights
+
+                weights = int8_weights(self.manifest, weights)
+            runner = Runner(self.manifest, derive_graphs(self.manifest, weights, request), self.device, key[1], trace)
+            if trace:
+                return runner
+            self._runners[key] = runner
+        self._runners.move_to_end(key)
+        while len(self._runners) > _RUNNERS_KEPT:
+            self._runners.popitem(last=False)
+        return self._runners[key]
+
+
+def load_model(
+    model: PathLike,
+    *,
+    checkpoint: PathLike | None = None,
+    random_weights: bool = False,
+    device: DeviceName = "auto",
+    precision: Precision = "auto",
+    threads: int | None = None,
+) -> Model:
+    """A model for `extract` and `embed` to reuse. It is exported first, if it has not been."""
+    return Model(export_model(model, checkpoint=checkpoint, random_weights=random_weights), device, precision, threads)

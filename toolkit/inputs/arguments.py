@@ -1,0 +1,55 @@
+"""The forms that arguments take: one or many, labelled or not."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from ...errors import GroundvecError
+
+PathLike = str | os.PathLike[str]
+
+
+def as_list(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple | range) else [value]
+
+
+def exists(path: PathLike) -> bool:
+    return os.path.exists(path)  # noqa: PTH110 (Path.exists raises on text that is too long to be a name)
+
+
+def existing(path: PathLike) -> Path:
+    path = Path(path).expanduser()
+    if not exists(path):
+        raise GroundvecError(f"{path} does not exist.")
+    return path
+
+
+def labelled(argument: PathLike) -> tuple[str | None, str]:
+    """`LABEL=PATH` as its parts. Either may hold `=`, so what exists on disk decides."""
+    text = os.fspath(argument)
+    places = [place for place, character in enumerate(text) if character == "=" and place]
+    if exists(text) or not places:
+        return None, text
+    place = next((place for place in places if exists(text[place + 1 :])), places[-1])
+    return text[:place], text[place + 1 :]
+
+
+def stem(path: Path) -> str:
+    """The name without its compression and format extensions."""
+    name = re.sub(r"(?i)\.(gz|bz2|xz|zip)$", "", path.absolute().name)
+    return re.sub(r"\.[A-Za-z]\w{0,7}$", "", name) or name
+
+
+def extension(path: Path) -> str:
+    """The lower-cased extension of the format, under any compression."""
+    return Path(re.sub(r"\.(gz|bz2|xz|zip)$", "", path.name.lower())).suffix
+
+
+def parse_shard(shard: str | tuple[int, int] | None) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", shard.strip() if isinstance(shard, str) else "{}/{}".format(*shard or (0, 1)))
+    if not match or int(match[1]) >= int(match[2]):
+        raise GroundvecError(f"--shard {shard} is not I/N with I from 0 to N-1, such as 0/4.")
+    return int(match[1]), int(match[2])

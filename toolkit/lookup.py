@@ -1,0 +1,61 @@
+"""The `similar` and `convert` commands."""
+
+import json
+import os
+from pathlib import Path
+
+import polars as pl
+
+from .fingerprints import file_fingerprint
+from .inputs.arguments import PathLike, labelled
+from .outputs import Output
+from .progress import log
+from .stores.loading import VectorsInput, load_vectors
+from .vectors import Vectors
+
+
+def _load(vectors: VectorsInput, transform: str | None) -> Vectors:
+    loaded = load_vectors(vectors)
+    if loaded.random_weights:
+        log.warning("%s comes from RANDOM WEIGHTS.", loaded.label)
+    return loaded.transformed(transform)
+
+
+def similar(
+    vectors: VectorsInput, word: str, layer: int | None = None, *, count: int = 10, transform: str | None = None
+) -> pl.DataFrame:
+    """The words nearest to `word` by cosine, at `layer` (the last by default)."""
+    loaded = _load(vectors, transform)
+    neighbours = loaded.neighbours(word, layer, count)
+    if layer is None and len(loaded.layers) > 1:
+        log.info("At layer %d, the last; --layer chooses another.", loaded.layers[-1])
+    return neighbours
+
+
+def _record_of(path: Path) -> Path:
+    return path.with_name(path.name + ".groundvec.json")
+
+
+def _is_converted(path: Path) -> bool:
+    """A word2vec file has no room for a mark, so only the record beside it tells ours from someone else's."""
+    record = _record_of(path)
+    return path.is_file() and record.is_file() and file_fingerprint(path) in record.read_text(encoding="utf-8")
+
+
+def convert(
+    vectors: VectorsInput, output: PathLike, layer: int, *, transform: str | None = None, overwrite: bool = False
+) -> Path:
+    """Write one layer in word2vec's format: binary if the name ends in `.bin`, else text.
+
+    What made it is recorded beside it, in `NAME.groundvec.json`.
+    """
+    path = Path(output)
+    inputs = [Path(labelled(vectors)[1])] if isinstance(vectors, str | os.PathLike) else []
+    with Output(path, overwrite, _is_converted, inputs).staged() as staging:
+        loaded = _load(vectors, transform)
+        named = staging.path.with_name("vectors" + path.suffix.lower())  # gensim compresses by extension
+        loaded.to_gensim(layer).save_word2vec_format(str(named), binary=".bin" in map(str.lower, path.suffixes[-2:]))
+        record = loaded.attrs | {"layer": layer, "fingerprint": file_fingerprint(named)}
+        named.rename(staging.path)
+    _record_of(path.resolve()).write_text(json.dumps(record, indent=1), encoding="utf-8")
+    return path

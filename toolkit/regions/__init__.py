@@ -1,0 +1,1 @@
+"""Region features: converting them, and finding each caption's image."""

@@ -1,0 +1,1 @@
+"""The study as a page, tables and figures."""

@@ -1,0 +1,1 @@
+"""Devices: where graphs run and kernels pool."""

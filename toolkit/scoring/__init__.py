@@ -1,0 +1,1 @@
+"""Agreement between vectors and human judgments."""

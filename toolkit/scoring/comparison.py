@@ -1,0 +1,149 @@
+"""Cosines for each model, layer and pair, and their rank correlation with the human scores."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from ...choices import PairRule, check_choice
+from ...kernels.statistics import pair_cosines
+from ..inputs.datasets import PairSets
+from ..machine import usable_cores
+from ..progress import log
+from ..vectors import Vectors
+
+CONCRETE = 4  # the least rating of a concrete word
+FEWEST_PAIRS = 3
+
+
+def rated_pairs(pair_sets: PairSets, norms: pl.DataFrame) -> pl.DataFrame:
+    """All pairs, numbered in `pair`, with `benchmark`, `word1`, `word2`, `human`, `concreteness` and `concrete`.
+
+    `concrete` is null throughout a benchmark of which the norms rate under half the words.
+    """
+    parts = []
+    for name, pairs in pair_sets.items():
+        for side in "12":
+            ratings = norms.rename({"word": f"word{side}", "concreteness": f"rating{side}"})
+            pairs = pairs.join(ratings, on=f"word{side}", how="left", maintain_order="left")
+        words = pl.concat([pairs["word1"], pairs["word2"]]).unique()
+        is_rated = 2 * words.is_in(norms["word"].implode()).sum() >= len(words)
+        both = ((pl.col("rating1") >= CONCRETE) & (pl.col("rating2") >= CONCRETE)).fill_null(False)
+        mean = (pl.col("rating1") + pl.col("rating2")) / 2
+        rated = (
+            {"concreteness": mean, "concrete": both}
+            if is_rated
+            else {"concreteness": pl.lit(None, pl.Float64), "concrete": pl.lit(None, pl.Boolean)}
+        )
+        parts.append(pairs.select(pl.lit(name).alias("benchmark"), "word1", "word2", "human", **rated))
+    return pl.concat(parts).with_row_index("pair")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    pairs: pl.DataFrame  # as `rated_pairs` gives them
+    layers: dict[str, list[int]]  # by model; the first is the baseline
+    cosines: dict[str, np.ndarray]  # by model, (layer, pair), with NaN throughout a pair that is left out
+
+    @property
+    def benchmarks(self) -> list[str]:
+        return self.pairs["benchmark"].unique(maintain_order=True).to_list()
+
+    def covered(self, model: str) -> np.ndarray:
+        return ~np.isnan(self.cosines[model][0])
+
+    def scores(self) -> pl.DataFrame:
+        """A row per model, layer, benchmark and subset: `pairs` scored of the `total`, and `rho`, null if there is none."""
+        subsets = pl.concat(
+            [
+                self.pairs.with_columns(subset=pl.lit("all")),
+                self.pairs.filter("concrete").with_columns(subset=pl.lit("concrete")),
+            ]
+        )
+        subsets = subsets.select("pair", "benchmark", "subset", "human")
+        totals = self.pairs.group_by("benchmark", maintain_order=True).agg(
+            all=pl.len(), concrete=pl.when(pl.col("concrete").is_not_null().any()).then(pl.col("concrete").sum())
+        )
+        totals = totals.with_row_index().unpivot(
+            index=["index", "benchmark"], variable_name="subset", value_name="total"
+        )
+        totals = totals.drop_nulls().sort("index", "subset").drop("index")
+        rho = pl.corr(pl.col("human").rank(), pl.col("similarity").rank()).fill_nan(None)
+        parts = []
+        for model, layers in self.layers.items():
+            pairs = np.flatnonzero(self.covered(model)).astype(np.uint32)
+            columns = {
+                "layer": np.repeat(layers, len(pairs)),
+                "pair": np.tile(pairs, len(layers)),
+                "similarity": self.cosines[model][:, pairs].ravel(),
+            }
+            found = pl.DataFrame(columns).join(subsets, on="pair", maintain_order="left_right")
+            found = found.group_by("layer", "benchmark", "subset").agg(
+                pairs=pl.len(), rho=pl.when(pl.len() >= FEWEST_PAIRS).then(rho)
+            )
+            grid = pl.DataFrame({"model": model, "layer": layers}).join(
+                totals, how="cross", maintain_order="left_right"
+            )
+            parts.append(grid.join(found, on=["layer", "benchmark", "subset"], how="left", maintain_order="left"))
+        counts = pl.col("pairs", "total").fill_null(0).cast(pl.Int64)
+        return pl.concat(parts).select("model", "layer", "benchmark", "subset", counts, "rho")
+
+
+def best_layers(scores: pl.DataFrame) -> pl.DataFrame:
+    """The rows of `scores` at each model's best layer for the whole of each benchmark. The lower layer wins a tie."""
+    whole = scores.filter(pl.col("subset") == "all").sort("rho", descending=True, nulls_last=True, maintain_order=True)
+    keys = ["model", "benchmark", "layer"]
+    best = scores.join(whole.unique(keys[:2], keep="first"), on=keys, how="semi", maintain_order="left")
+    order = [pl.col(key).cast(pl.Enum(scores[key].unique(maintain_order=True))) for key in keys[:2]]
+    return best.sort(order, maintain_order=True)
+
+
+def _cosines(vectors: Vectors, pairs: pl.DataFrame) -> np.ndarray:
+    index = pl.DataFrame(
+        {"word": list(vectors.rows), "row": list(vectors.rows.values())}, {"word": pl.String, "row": pl.Int64}
+    )
+    found = pairs.join(index, left_on="word1", right_on="word").join(
+        index, left_on="word2", right_on="word", suffix="2"
+    )
+    pair, first, second = (found[name].to_numpy() for name in ("pair", "row", "row2"))
+    cosines = np.full((len(vectors.layers), pairs.height), np.nan)
+    with ThreadPoolExecutor(min(usable_cores(), 4)) as pool:
+        cosines[:, pair] = list(
+            pool.map(lambda layer: pair_cosines(vectors.layer(layer), first, second), vectors.layers)
+        )
+    cosines[:, np.isnan(cosines).any(axis=0)] = np.nan  # a zero vector has no direction
+    return cosines
+
+
+def caveats(models: list[Vectors]) -> list[str]:
+    """What a reader must know before comparing these models."""
+    notes = [f"{model.label} comes from RANDOM WEIGHTS." for model in models if model.random_weights]
+    stores = [model for model in models if "job" in model.attrs]
+    for store in stores[1:]:
+        if store.attrs["job"]["corpus"] != stores[0].attrs["job"]["corpus"]:
+            notes.append(f"{store.label} was pooled over another sample than {stores[0].label}.")
+        if (precision := store.attrs["precision"]) != stores[0].attrs["precision"]:
+            notes.append(
+                f"{store.label} was run in {precision}, and {stores[0].label} in {stores[0].attrs['precision']}."
+            )
+    return notes
+
+
+def compare(models: list[Vectors], pairs: pl.DataFrame, rule: PairRule = "shared") -> tuple[Comparison, list[str]]:
+    """The comparison, and the caveats, which are also logged."""
+    check_choice("pairs", rule, PairRule)
+    comparison = Comparison(pairs, {m.label: m.layers for m in models}, {m.label: _cosines(m, pairs) for m in models})
+    notes = caveats(models)
+    if rule == "shared":
+        covered = {label: comparison.covered(label) for label in comparison.layers}
+        anywhere, everywhere = np.any(list(covered.values()), axis=0), np.all(list(covered.values()), axis=0)
+        for label, own in covered.items():
+            if lost := int((anywhere & ~own).sum()):
+                notes.append(
+                    f"{label} lacks words of {lost:,} pairs that others cover, so no model is scored on those (`score --pairs own` keeps them)."
+                )
+            comparison.cosines[label][:, ~everywhere] = np.nan
+    for note in notes:
+        log.warning("%s", note)
+    return comparison, notes

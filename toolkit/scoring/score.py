@@ -1,0 +1,65 @@
+"""The `score` command."""
+
+import polars as pl
+
+from ...choices import PairRule
+from ...errors import some
+from ..formatting import as_table, cell_text
+from ..inputs.datasets import Benchmarks, PairSets, load_benchmarks, load_norms, vocabulary
+from ..inputs.words import Norms
+from ..progress import log
+from ..stores.loading import ManyVectors, load_many
+from ..vectors import Vectors
+from .comparison import FEWEST_PAIRS, best_layers, compare, rated_pairs
+from .transforms import parse_transform
+
+
+def load_for_scoring(vectors: ManyVectors, pair_sets: PairSets, transform: str | None) -> list[Vectors]:
+    # A transform is fitted on all of a file's words, so that the choice of benchmarks cannot change it.
+    wanted = None if parse_transform(transform) else vocabulary(pair_sets)
+    return [model.transformed(transform) for model in load_many(vectors, wanted)]
+
+
+def annotated(scores: pl.DataFrame, models: list[Vectors]) -> pl.DataFrame:
+    """Scores with `random_weights`. Says where there is no ρ."""
+    if (lacking := scores.filter(pl.col("rho").is_null(), subset="all")).height:
+        where = some(
+            lacking.select(pl.format("{} on {}", "model", "benchmark").unique(maintain_order=True)).to_series()
+        )
+        log.warning("No ρ for %s: it needs %d or more pairs, and scores that are not all equal.", where, FEWEST_PAIRS)
+    return scores.with_columns(random_weights=pl.col("model").is_in([m.label for m in models if m.random_weights]))
+
+
+def score(
+    vectors: ManyVectors,
+    benchmarks: Benchmarks = None,
+    *,
+    norms: Norms | None = None,
+    transform: str | None = None,
+    pairs: PairRule = "shared",
+) -> pl.DataFrame:
+    """Spearman's ρ between cosines and human scores, for each model, layer, benchmark and subset (`all`, `concrete`).
+
+    Models are scored on the pairs that all of them cover, unless `pairs` is `own`. `rho` is null where there is none.
+    """
+    pair_sets = load_benchmarks(benchmarks)
+    models = load_for_scoring(vectors, pair_sets, transform)
+    comparison, _ = compare(models, rated_pairs(pair_sets, load_norms(norms)), pairs)
+    return annotated(comparison.scores(), models)
+
+
+def layer_tables(scores: pl.DataFrame) -> str:
+    """For each model and subset, ρ by layer and benchmark, with a star at the layer that is best on all pairs."""
+    best = set(best_layers(scores).drop_nulls("rho").select("model", "benchmark", "layer").iter_rows())
+    blocks = []
+    for (model, subset, random), part in scores.group_by("model", "subset", "random_weights", maintain_order=True):
+        columns = {" ": [*map(str, part["layer"].unique(maintain_order=True)), "pairs"]}
+        for (benchmark,), rows in part.group_by("benchmark", maintain_order=True):
+            cells = [
+                cell_text(rho) + " *"[(model, benchmark, layer) in best]
+                for layer, rho in rows["layer", "rho"].iter_rows()
+            ]
+            columns[str(benchmark)] = [*cells, f"{rows['pairs'][0]}/{rows['total'][0]}"]
+        title = f"{cell_text(model)}{' (RANDOM WEIGHTS)' if random else ''}: ρ by layer, on {subset} pairs\n"
+        blocks.append(title + as_table(pl.DataFrame(columns)))
+    return "\n".join(blocks)

@@ -1,0 +1,65 @@
+"""What the two kinds of Zarr store have in common: a versioned header, and chunks that cannot go missing unseen."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ... import __version__
+from ...errors import GroundvecError
+from ..inputs.arguments import exists
+from ..outputs import Output, holds_only, unfinished_folder
+
+FORMAT_VERSION = 1
+_ARRAYS = {"vectors": ("vectors", "count", "layer", "word"), "regions": ("image", "count", "features", "boxes")}
+
+
+def header(kind: str, complete: bool) -> dict[str, Any]:
+    return {
+        "groundvec_format": kind,
+        "format_version": FORMAT_VERSION,
+        "groundvec_version": __version__,
+        "complete": complete,
+    }
+
+
+def _attributes(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((path / "zarr.json").read_bytes())["attributes"])
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return {}
+
+
+def is_store(path: Path) -> bool:
+    return "groundvec_format" in _attributes(path)
+
+
+def read_header(path: Path, kind: str | None = None, shard: bool = False) -> dict[str, Any]:
+    """The attributes of a complete store. Unless `shard`, one shard of several is refused too."""
+    finish = "is unfinished. Run the command that was writing it again: it goes on where it stopped."
+    if not exists(path):
+        raise GroundvecError(f"{path} {finish if unfinished_folder(path).exists() else 'does not exist.'}")
+    attributes = _attributes(path)
+    found = attributes.get("groundvec_format")
+    if not found:
+        hint = " Convert feature files and photos with `groundvec features` first." if kind == "regions" else ""
+        raise GroundvecError(
+            f"{path} {finish if path.name.endswith('-partial') else 'is not a groundvec store.' + hint}"
+        )
+    if (version := attributes["format_version"]) > FORMAT_VERSION:
+        raise GroundvecError(f"{path} has format version {version}, from a newer groundvec. Upgrade to read it.")
+    if kind and found != kind:
+        raise GroundvecError(f"{path} holds {found}, not {kind}.")
+    if not attributes["complete"]:
+        raise GroundvecError(f"{path} {finish}")
+    index, count = attributes["shard"]
+    if count > 1 and not shard:
+        raise GroundvecError(f"{path} is only shard {index}/{count}. Join all the shards with `groundvec merge` first.")
+    return attributes
+
+
+def store_output(path: Path, kind: str, overwrite: bool, inputs: Iterable[Path]) -> Output:
+    def is_ours(found: Path) -> bool:
+        return _attributes(found).get("groundvec_format") == kind and holds_only(found, ["zarr.json", *_ARRAYS[kind]])
+
+    return Output(path, overwrite, is_ours, inputs)
