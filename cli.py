@@ -1,5 +1,6 @@
 """The command line: options in, one toolkit call, output out. Each option has the name of the function's argument."""
 
+import gc
 import io
 import logging
 import os
@@ -338,6 +339,7 @@ def _main_options(
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # imports make many objects and little garbage; collecting them slows each start
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # Windows pipes cannot carry ρ otherwise

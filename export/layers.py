@@ -68,10 +68,8 @@ def smoothing_group(group: str) -> str:
     return group
 
 
-class Int8Layers(FusedLayers):
+class Int8Layers(Layers):
     """8-bit products with a scale per row, so that no token's result depends on its batch."""
-
-    residual = Layers.residual  # on a CPU the fused norm is the slower one
 
     def product(self, x: str, group: str, out: int, into: int) -> str:
         g = self.g

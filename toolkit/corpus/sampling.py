@@ -62,7 +62,10 @@ class _Quotas:
         self._cutoffs[full["word"].to_numpy()] = full["key"].to_numpy()
         rows = pl.concat(self._rows).join(claims, on="key", how="semi", maintain_order="left")
         # Filtered strings still point into their chunks' buffers, which would keep the whole corpus in memory.
-        self._claims, self._rows = [claims], [pl.read_ipc(rows.write_ipc(None, compat_level=pl.CompatLevel.oldest()).getvalue())]
+        self._claims, self._rows = (
+            [claims],
+            [pl.read_ipc(rows.write_ipc(None, compat_level=pl.CompatLevel.oldest()).getvalue())],
+        )
         return self._rows[0].drop("key")
 
 

@@ -1,0 +1,143 @@
+"""Timing, and the table of results."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+
+from groundvec.export.builder import Builder
+from groundvec.export.weights import Weights
+from groundvec.toolkit.machine import usable_cores
+from groundvec.toolkit.runtime.sessions import cpu_session
+
+
+def run_process(command):
+    """Returns the peak memory in GB and the standard error. Memory is sampled, since a child inherits our own peak."""
+    with tempfile.TemporaryFile() as errors, ThreadPoolExecutor(1) as pool:
+        process = psutil.Popen([str(part) for part in command], stdout=subprocess.DEVNULL, stderr=errors)
+
+        def watch():
+            peak = 0
+            while process.returncode is None:
+                try:
+                    peak = max(peak, process.memory_info().rss)
+                except psutil.Error:
+                    break
+                time.sleep(0.02)
+            return peak / 1e9
+
+        peak = pool.submit(watch)
+        status = os.waitstatus_to_exitcode(os.waitpid(process.pid, 0)[1]) if os.name == "posix" else process.wait()
+        errors.seek(0)
+        message = errors.read().decode(errors="replace")
+        if status:
+            raise RuntimeError(f"{command} failed:\n{message}")
+        return peak.result(), message
+
+
+@dataclass
+class Bench:
+    folder: Path
+    size: str
+    device: str
+    repeats: int
+    random_weights: bool
+    corpus: Path | None
+    words: Path | None
+    results: list = field(default_factory=list)
+    section: str = ""
+    errors: str = ""  # of the last process
+    __hash__ = object.__hash__
+
+    def pick(self, tiny, quick, full):
+        return {"tiny": tiny, "quick": quick, "full": full}[self.size]
+
+    def begin(self, section):
+        self.section = section
+        print(f"\n{section}", flush=True)
+
+    def _add(self, name, shown, **record):
+        self.results.append({"section": self.section, "name": name, **record})
+        print(f"  {name:62} {shown}", flush=True)
+
+    def time(self, name, function, repeats=None, warm_up=False):
+        """The median seconds, and the function's last result."""
+        if warm_up:
+            function()
+        seconds = []
+        for _ in range(repeats or self.repeats):
+            started = time.perf_counter()
+            result = function()
+            seconds.append(time.perf_counter() - started)
+        median, spread = statistics.median(seconds), max(seconds) - min(seconds)
+        self._add(
+            name,
+            f"{median:10.3f} s  (spread {spread:.3f} over {len(seconds)})",
+            value=median,
+            unit="s",
+            repeats=seconds,
+            spread=spread,
+        )
+        return median, result
+
+    def process(self, name, *arguments, repeats=None):
+        """A whole Python process. Returns its median seconds and its peak GB."""
+        seconds, (peak, self.errors) = self.time(name, lambda: run_process([sys.executable, *arguments]), repeats)
+        self.results[-1]["peak_gb"] = peak
+        return seconds, peak
+
+    def command(self, name, *arguments, repeats=None):
+        return self.process(name, "-m", "groundvec.cli", *arguments, repeats=repeats)
+
+    def figure(self, name, value, unit="", at_least=None, at_most=None, check=False):
+        """A derived figure. Speed targets hold at full size only; a `check` of the vectors holds at every size."""
+        target, shown = {}, f"{value:10.4g} {unit}" if value < 1000 else f"{value:10,.0f} {unit}"
+        if (check or self.size == "full") and (at_least, at_most) != (None, None):
+            met = bool(value >= at_least if at_most is None else value <= at_most)
+            target = {"at_least": at_least, "at_most": at_most, "met": met, "check": check}
+            shown += f"  ({'meets' if met else 'MISSES'} {f'≥ {at_least}' if at_most is None else f'≤ {at_most}'})"
+        self._add(name, shown, value=float(value), unit=unit, **target)
+
+    def same_vectors(self, name, ours, theirs, at_least=0.9999):
+        """The least cosine between corresponding vectors."""
+        if not np.array_equal(np.isnan(ours), np.isnan(theirs)):
+            raise RuntimeError(f"{name} found other words")
+        self.figure(f"{name}: least cosine", np.nanmin(cosines(ours, theirs)), at_least=at_least, check=True)
+
+    @cached_property
+    def peak_flops(self):
+        """The best rate of a large matrix product: fp16 on a GPU; on a CPU fp32, with a product on each core."""
+        if self.device == "cuda":
+            x, workers = torch.randn(8192, 8192, device="cuda", dtype=torch.float16), 1
+            flops, product = 2 * 8192**3, lambda: (x @ x)[0, 0].item()
+        else:
+            x, workers, g = np.ones((512, 768), np.float32), usable_cores(), Builder(Weights(Path(), {}))
+            y = g.op("MatMul", g.input("x", np.float32, x.shape), g.constant(np.ones((768, 3072)), np.float32))
+            session = cpu_session(g.graph({"y": y}), 1)
+            flops, product = 2 * x.size * 3072, lambda: session.run(None, {"x": x}) and None
+        rates = []
+        with ThreadPoolExecutor(workers) as pool:
+            for _ in range(self.pick(1, 5, 10)):
+                started = time.perf_counter()
+                list(pool.map(lambda _: product(), range(20 * workers)))
+                rates.append(20 * workers * flops / (time.perf_counter() - started))
+        self.figure("matrix-product peak", max(rates) / 1e9, "GFLOP/s")
+        return max(rates)
+
+
+def cosines(a, b):
+    return (a * b).sum(-1) / (np.linalg.norm(a, axis=-1) * np.linalg.norm(b, axis=-1))
+
+
+def stacked(vectors):
+    return np.stack([vectors.layer(layer) for layer in vectors.layers])
