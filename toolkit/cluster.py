@@ -40,7 +40,7 @@ class Cluster:
     def map(
         self, function: Callable[[Any, T], R], shared: object, items: Iterable[T]
     ) -> Generator[R | None, None, None]:
-        """`function(shared, item)` for each item. While it waits it yields None, so that the caller can save and stop."""
+        """`function(shared, item)` for each item. While waiting it yields None, so the caller can save and stop."""
         ray = self._ray
         # max_calls=0 keeps a GPU worker, and the model that it has loaded, from one task to the next.
         options = {"num_cpus": self.threads, "num_gpus": int(self.device == "cuda"), "max_retries": 5, "max_calls": 0}

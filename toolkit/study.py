@@ -27,7 +27,8 @@ from .models import is_built_in
 from .outputs import Output
 from .progress import log
 from .regions.convert import Conversion, UnreadablePhotosError, export_detector
-from .regions.locating import FeatureInput, Features, ImageLocator
+from .regions.features import FeatureInput, Features
+from .regions.locating import ImageLocator
 from .regions.sources import Source, find_sources
 from .report.page import Report
 from .resuming import Job, differences
@@ -50,7 +51,7 @@ def _store_job(path: Path) -> Job:
 
 
 def _is_current(output: Output, job: Job, recorded: Callable[[Path], Job] = _store_job) -> bool:
-    """Whether the output is there and was made by this job. One from another job is replaced only if that is allowed."""
+    """Whether the output is there and was made by this job. One from another job needs --overwrite."""
     if not output.path.exists() or not output.is_ours(output.path):
         output.check()
         return False
@@ -58,7 +59,8 @@ def _is_current(output: Output, job: Job, recorded: Callable[[Path], Job] = _sto
         log.info("%s is current.", output.path)
     elif not output.overwrite:
         raise GroundvecError(
-            f"{output.path} was made with other {changed}. Choose another folder with -o, or replace it with --overwrite."
+            f"{output.path} was made with other {changed}. Choose another folder with -o, or replace it with "
+            "--overwrite."
         )
     return not changed
 

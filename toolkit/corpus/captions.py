@@ -71,7 +71,8 @@ def _from_table(table: Table, columns: Columns) -> Captions:
     if not header:
         raise table.error(
             head[0],
-            f"no header names a text column ({columns.text or ', '.join(TEXT_COLUMNS[:4])}, …). Add one, or use --text-column.",
+            f"no header names a text column ({columns.text or ', '.join(TEXT_COLUMNS[:4])}, …). Add one, or "
+            "use --text-column.",
         )
     text, image = columns.find(header.cells, table.name)
 

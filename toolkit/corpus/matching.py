@@ -45,7 +45,7 @@ class Matcher:
         self._trie = np.cumsum([0, *map(len, edges)], dtype=np.int32), pairs[::2].copy(), pairs[1::2].copy(), node_words
 
     def find(self, texts: pl.Series) -> pl.DataFrame:
-        """Columns `row`, `word` (its number), `start` and `stop` (in characters), in the order of the composed texts."""
+        """Columns `row`, `word` (its number), `start` and `stop` (in characters), in the order of the NFC texts."""
         joined = ("\n".join(texts.to_list()) + "\n").replace(_DOTTED_I, _STAND_IN).lower()
         code_points = np.frombuffer(joined.encode("utf-32-le"), np.uint32)
         if not joined.isascii():

@@ -18,7 +18,8 @@ from ..inputs.words import Words
 from ..machine import prefetched
 from ..outputs import Output
 from ..progress import ProgressBar, log
-from ..regions.locating import FeatureInput, ImageLocator, open_features
+from ..regions.features import FeatureInput, open_features
+from ..regions.locating import ImageLocator
 from ..resuming import Job
 from .matching import Matcher
 from .reading import SCHEMA, Corpus, CorpusInput

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -17,7 +17,8 @@ from ..inputs.arguments import PathLike, as_list
 from ..inputs.words import normal_word, read_words
 from ..models import export_model
 from ..progress import Timings, log
-from ..regions.locating import FeatureInput, ImageLocator, open_features
+from ..regions.features import FeatureInput, Features, ImageArrays, RegionArrays, open_features
+from ..regions.locating import ImageLocator
 from .job import Position, Work
 from .model import Model
 from .settings import Layers, Pooling, check_features, choose_layers
@@ -36,6 +37,19 @@ class Embeddings(NamedTuple):
     vectors: np.ndarray  # (occurrence, layer, dim) float32
     occurrences: pl.DataFrame  # a row each: `sentence` (its number), `word`, and `start` and `stop` in its NFC form
     layers: list[int]
+
+
+def _images(images: list[Any], features: FeatureInput) -> tuple[list[str], Features | None]:
+    """Each sentence's image id, and where its features are. Arrays that serve several sentences are one image."""
+    if not any(isinstance(image, tuple) for image in images):
+        return [str(image) for image in images], open_features(features)
+    if features or not all(isinstance(image, tuple) and len(image) == 2 for image in images):
+        raise GroundvecError(
+            "Give every image as a pair of arrays (features, boxes), or every one as an id in features."
+        )
+    first: dict[tuple[int, int], str] = {}
+    names = [first.setdefault((id(image[0]), id(image[1])), str(number)) for number, image in enumerate(images)]
+    return names, Features([RegionArrays(dict(zip(names, images, strict=True)))], [None])
 
 
 def _windows(rows: pl.DataFrame, size: int) -> list[pl.DataFrame]:
@@ -76,14 +90,15 @@ def embed(
     targets: Sequence[str] | None = None,
     layers: Layers = None,
     subwords: Subwords = "mean",
-    images: Sequence[str | int] | None = None,
+    images: Sequence[str | int | ImageArrays] | None = None,
     features: FeatureInput = None,
     modality: Modality = "lang",
 ) -> Embeddings:
     """A vector for each occurrence, in the order of the sentences, with a frame that says which is which.
 
     Give `words` to look for in every sentence, or `targets`, one word for each sentence. A multimodal model takes
-    `images`, an id in `features` for each sentence. The model is kept between calls.
+    `images`, one for each sentence: an id in `features`, or a pair of arrays (features, boxes).
+    The model is kept between calls.
     """
     if (words is None) == (targets is None):
         raise GroundvecError("Give either words to find in every sentence, or targets, one for each sentence.")
@@ -98,7 +113,8 @@ def embed(
     if written.is_empty() or written.has_nulls():
         raise GroundvecError("The list of sentences is empty, or holds None.")
     vocabulary = read_words(targets if targets is not None else [words] if isinstance(words, str) else words or [])
-    matcher, regions = Matcher(vocabulary), open_features(features) if model.manifest.region_input else None
+    matcher = Matcher(vocabulary)
+    names, regions = _images(as_list(images), features) if model.manifest.region_input else ([], None)
     check_features(model.manifest, regions)
     rows = written.str.strip_chars().to_frame().with_row_index("sentence")
     if targets is not None:
@@ -107,8 +123,8 @@ def embed(
             word=pl.Series([numbers.get(normal_word(word), -1) for word in targets], dtype=pl.Int32)
         )
     if regions and (locator := ImageLocator.over(regions, matcher, skip_missing=False)):
-        names = pl.Series([str(image) for image in as_list(images)] or [None] * len(written), dtype=pl.String)
-        captions = tidy_rows(rows.with_columns(image=names), regions.ties[0] or "the sentences")
+        named = rows.with_columns(image=pl.Series(names or [None] * len(written), dtype=pl.String))
+        captions = tidy_rows(named, regions.ties[0] or "the sentences")
         rows = with_regions(locator.usable(rows.with_columns(captions["image"], captions["source"])), regions).drop(
             "image", "source"
         )

@@ -19,7 +19,7 @@ from ..inputs.datasets import Benchmarks, target_words
 from ..inputs.words import Words
 from ..outputs import Output
 from ..progress import ProgressBar, Timings
-from ..regions.locating import FeatureInput, Features, open_features
+from ..regions.features import FeatureInput, Features, open_features
 from ..resuming import Job, SavedProgress, checkpoints
 from ..runtime.choosing import precision_on
 from ..stores.groups import store_output

@@ -12,7 +12,7 @@ from ...errors import GroundvecError
 from ..corpus.matching import Matcher
 from ..machine import prefetched
 from ..progress import Timings, log
-from ..regions.locating import Features
+from ..regions.features import Features
 from ..runtime.device import OutOfMemoryError
 from .model import Model
 from .running import Runner, Step, Window, images_of

@@ -11,7 +11,7 @@ from ...export.weights import Weights
 from ..inputs.arguments import PathLike
 from ..models import export_model
 from ..progress import log
-from ..regions.locating import Features
+from ..regions.features import Features
 from ..runtime.choosing import device_for, open_device, precision_on
 from ..runtime.device import Device
 from .planning import Planner

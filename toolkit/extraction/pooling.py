@@ -13,7 +13,7 @@ import numpy as np
 from ...choices import DeviceName, Precision
 from ..corpus.matching import Matcher
 from ..progress import Timings
-from ..regions.locating import Features
+from ..regions.features import Features
 from .accumulator import Accumulator, Totals
 from .job import Position, Work
 from .model import Model

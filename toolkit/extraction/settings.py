@@ -10,7 +10,7 @@ from ...export.manifest import Manifest
 from ...kernels.formulas import MAX, MEAN, MIN
 from ..inputs.arguments import PathLike
 from ..models import MULTIMODAL
-from ..regions.locating import Features
+from ..regions.features import Features
 
 Layers = str | int | Sequence[int] | None
 

@@ -12,7 +12,8 @@ from ..corpus.matching import Matcher
 from ..corpus.reading import Corpus
 from ..corpus.sampling import row_hashes
 from ..progress import ProgressBar
-from ..regions.locating import Features, ImageLocator
+from ..regions.features import Features
+from ..regions.locating import ImageLocator
 
 # A window's size, in characters of text. A row and a region cost about as much memory as this many.
 WINDOW_SIZES = {"cpu": 500_000, "cuda": 4_000_000}

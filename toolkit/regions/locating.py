@@ -1,9 +1,6 @@
 """Finds each caption's image among feature stores, and refuses what is missing or ambiguous."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -11,56 +8,10 @@ import polars as pl
 from ...errors import GroundvecError
 from ..corpus.image_ids import split_key
 from ..corpus.matching import Matcher
-from ..fingerprints import fingerprint
-from ..inputs.arguments import PathLike, as_list, labelled
 from ..progress import log
+from .features import Features
 
-if TYPE_CHECKING:
-    from ..stores.regions import RegionStore
-
-FeatureInput = PathLike | Sequence[PathLike] | None
 _TIE = "Tie features to a corpus's source with --features SOURCE=PATH, or give a corpus its source with SOURCE=PATH."
-
-
-@dataclass(frozen=True)
-class Features:
-    """Region stores, end to end. An image's position counts through all of them."""
-
-    stores: list["RegionStore"]
-    ties: list[str | None]
-
-    @property
-    def counts(self) -> np.ndarray:
-        return np.concatenate([store.counts for store in self.stores])
-
-    @property
-    def dtype(self) -> np.dtype:
-        return np.result_type(*(store.dtype for store in self.stores))
-
-    @property
-    def fingerprint(self) -> str:
-        return fingerprint([[store.fingerprint for store in self.stores], self.ties])
-
-    def read(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The features and boxes of these images, one image after another, in the order asked."""
-        counts = self.counts[positions]
-        starts = np.cumsum(counts) - counts
-        features = np.empty((counts.sum(), self.stores[0].width), self.dtype)
-        boxes = np.empty((len(features), 4), np.float32)
-        first = 0
-        for store in self.stores:
-            own = (positions >= first) & (positions < first + len(store.keys))
-            store.read_into(positions[own] - first, starts[own], features, boxes)
-            first += len(store.keys)
-        return features, boxes
-
-
-def open_features(arguments: FeatureInput) -> Features | None:
-    if not (parts := [labelled(argument) for argument in as_list(arguments)]):
-        return None
-    from ..stores.regions import RegionStore
-
-    return Features([RegionStore(Path(path)) for _, path in parts], [tie for tie, _ in parts])
 
 
 class ImageLocator:
@@ -125,7 +76,8 @@ class ImageLocator:
         ties = self._index.filter(pl.col("image") == image)["source"].to_list()
         if ties and None not in ties and source not in ties:
             return GroundvecError(
-                f"The image {image} of {source} is missing or ambiguous: it has features only for {' and '.join(sorted(ties))}. {_TIE}"
+                f"The image {image} of {source} is missing or ambiguous: it has features only for "
+                f"{' and '.join(sorted(ties))}. {_TIE}"
             )
         cause = "has no detected region" if ties else "is missing from the features"
         return GroundvecError(f"The image {image} of {source} ({text[:60]!r}) {cause}. Add its features, or {skip}.")

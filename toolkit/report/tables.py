@@ -102,13 +102,19 @@ def _results(analysis: Analysis) -> list[ReportTable]:
             ]
             rows.insert(place + 1, [Cell(f"{model.label}, as published", style="published"), *cells])
     if len(rows) > len(analysis.models) + 1:
-        caption += " Published figures are from Pezzelle et al. (2021), on their own sample of COCO and VIST and their own pairs."
+        caption += (
+            " Published figures are from Pezzelle et al. (2021), on their own sample of COCO and VIST and their "
+            "own pairs."
+        )
     tables = [ReportTable("table4-best-layers", "Table 4. Best layers", caption, header, rows, data)]
 
     header, rows = _by_model(
         analysis, data, lambda row: Cell(number(row["cross_validated"], 4), f"in-sample {number(row['rho'], 4)}")
     )
-    caption = f"Choosing a layer on the reported pairs flatters it. Here each pair is judged by the layer that is best on the other folds of {FOLDS}."
+    caption = (
+        "Choosing a layer on the reported pairs flatters it. Here each pair is judged by the layer that is best "
+        f"on the other folds of {FOLDS}."
+    )
     columns = data.select("model", "benchmark", "rho", "cross_validated", "random_weights")
     tables.append(ReportTable("table4b-cross-validated", "Table 4b. Cross-validated ρ", caption, header, rows, columns))
 
@@ -122,7 +128,10 @@ def _results(analysis: Analysis) -> list[ReportTable]:
                 "best" if low is not None and low * high > 0 else "",
             )
 
-        caption = f"Each model's best ρ less that of {analysis.models[0].label}, with a paired 95% bootstrap interval. Bold where that excludes zero; no correction is made for the number of comparisons."
+        caption = (
+            f"Each model's best ρ less that of {analysis.models[0].label}, with a paired 95% bootstrap interval. "
+            "Bold where that excludes zero; no correction is made for the number of comparisons."
+        )
         columns = others.select("model", "benchmark", pl.col("^difference.*$"), "random_weights")
         tables.append(
             ReportTable(
@@ -138,7 +147,10 @@ def _results(analysis: Analysis) -> list[ReportTable]:
 
 def _concrete(analysis: Analysis) -> list[ReportTable]:
     data, header, rows = _best(analysis, "concrete")
-    caption = "ρ on the pairs whose words both rate 4 or more for concreteness, at the layer that is best on the whole benchmark."
+    caption = (
+        "ρ on the pairs whose words both rate 4 or more for concreteness, at the layer that is best on the whole "
+        "benchmark."
+    )
     data = data.drop("cross_validated", "published_rho", "published_layer")
     return (
         [ReportTable("table5-concrete", "Table 5. Concrete pairs", caption, header, rows, data)] if data.height else []
@@ -156,7 +168,10 @@ def _extremes(analysis: Analysis, place: int, benchmark: str, alignment: Alignme
     data = pairs.with_columns(
         pl.Series(f"bin: {name}", row) for name, row in zip(analysis.names.values(), bins, strict=True)
     )
-    caption = "The five pairs that people find most similar and the five least, with the fifth of the list in which each model puts them: 1 is the most similar."
+    caption = (
+        "The five pairs that people find most similar and the five least, with the fifth of the list in which "
+        "each model puts them: 1 is the most similar."
+    )
     header = ["pair", "human", *analysis.names.values()]
     return ReportTable(
         f"table6-extremes-{place}", f"Table 6. Extreme pairs of {benchmark}", caption, header, rows, data
@@ -186,7 +201,10 @@ def _alignment(analysis: Analysis) -> list[ReportTable]:
         for benchmark, alignment in analysis.alignments.items()
         for kind, share in alignment.agreement_shares().items()
     ]
-    definition = "The share of pairs that a model puts in the same fifth as people do: of all pairs, of people's top two fifths (similar) and of their bottom two (dissimilar). Chance is 0.20."
+    definition = (
+        "The share of pairs that a model puts in the same fifth as people do: of all pairs, of people's top two "
+        "fifths (similar) and of their bottom two (dissimilar). Chance is 0.20."
+    )
     agreement = (
         f"The share of pairs on which these models are aligned with people. The baseline is {analysis.models[0].label}."
     )

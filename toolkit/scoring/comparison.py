@@ -54,7 +54,7 @@ class Comparison:
         return ~np.isnan(self.cosines[model][0])
 
     def scores(self) -> pl.DataFrame:
-        """A row per model, layer, benchmark and subset: `pairs` scored of the `total`, and `rho`, null if there is none."""
+        """A row per model, layer, benchmark and subset: `pairs` scored of the `total`, and `rho` or null."""
         subsets = pl.concat(
             [
                 self.pairs.with_columns(subset=pl.lit("all")),
@@ -141,7 +141,8 @@ def compare(models: list[Vectors], pairs: pl.DataFrame, rule: PairRule = "shared
         for label, own in covered.items():
             if lost := int((anywhere & ~own).sum()):
                 notes.append(
-                    f"{label} lacks words of {lost:,} pairs that others cover, so no model is scored on those (`score --pairs own` keeps them)."
+                    f"{label} lacks words of {lost:,} pairs that others cover, so no model is scored on those "
+                    "(`score --pairs own` keeps them)."
                 )
             comparison.cosines[label][:, ~everywhere] = np.nan
     for note in notes:

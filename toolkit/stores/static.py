@@ -90,7 +90,9 @@ def _table_entries(table: Table) -> Entries:
     width = max((row.filled - 1 for row in head), default=0)
     # A header names the dimensions, or numbers them.
     counting = [[str(n) for n in range(start, start + width)] for start in (0, 1)]
-    first = next((row.line for row in head if _trailing_numbers(cells := list(filter(None, row.cells))) == width and cells[1:] not in counting), None)  # fmt: skip
+    filled = {row.line: list(filter(None, row.cells)) for row in head}
+    whole = (line for line, cells in filled.items() if _trailing_numbers(cells) == width and cells[1:] not in counting)
+    first = next(whole, None)
     if width < 2 or first is None:
         raise GroundvecError(f"{table.name} holds no vectors: no row is a word and its numbers.")
     last_heading = next((row for row in reversed(head) if row.line < first), None)

@@ -1,0 +1,81 @@
+"""Released text models from the Hugging Face Hub. The first run downloads about 4 GB."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import groundvec
+
+from support import DATA, WORDS, assert_pools_to, needs_shared, pytorch_occurrences, sentences
+
+pytestmark = [needs_shared, pytest.mark.xdist_group("real models")]
+BERT, ROBERTA, XLMR = "google-bert/bert-base-uncased", "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"
+GPT2, MBERT = "distilbert/distilgpt2", "google-bert/bert-base-multilingual-cased"
+PIECES = {  # a word in a sentence, and the pieces of each occurrence
+    BERT: [
+        ("cat", "The cat left the catnip.", [[2]]),
+        ("bat", "A bat chased a bat.", [[2], [5]]),
+        ("Owl", "Owl, owl, OWL.", [[1], [3], [5]]),
+    ],
+    ROBERTA: [
+        ("猫", "我的猫很小", [[4, 5, 6]]),
+        ("ice cream", "We ate ice  cream.", [[3, 5]]),
+        ("tiger", "tiger sees tiger", [[1, 2], [4]]),
+    ],
+    XLMR: [("猫", "我的猫很小", [[3]]), ("absence", "An absence fell.", [[3]])],
+    MBERT: [("猫", "我的猫很小", [[3]])],
+    GPT2: [("dog", "dog sees dog", [[1], [3]]), ("tiger", "tiger sees tiger", [[1, 2], [4]])],
+}
+
+
+@pytest.mark.parametrize("name", PIECES)
+def test_released_model(name):
+    texts = sentences(12)
+    expected = pytorch_occurrences(name, texts, WORDS, start_token=name == GPT2)
+    model = groundvec.load_model(folder := groundvec.export_model(name, "exported"))
+    deviation = np.concatenate([pieces for found in expected.values() for pieces in found], axis=1).std(axis=(1, 2))
+    assert_pools_to(
+        groundvec.extract(model, texts, words=WORDS), expected, 1e-4 if name in (BERT, ROBERTA) else 1e-3 * deviation
+    )
+    tokenizer, reference = (
+        transformers.AutoTokenizer.from_pretrained(name),
+        transformers.AutoModel.from_pretrained(name),
+    )
+    for word, text, occurrences in PIECES[name]:
+        ids = [tokenizer.bos_token_id] * (name == GPT2) + tokenizer(text)["input_ids"]
+        states = torch.cat(reference(torch.tensor([ids]), output_hidden_states=True).hidden_states).detach().numpy()
+        pooled = [states[:, pieces].mean(axis=1) for pieces in occurrences]
+        np.testing.assert_allclose(groundvec.embed(model, text, word).vectors, pooled, atol=1e-3, rtol=1e-4)
+    assert groundvec.extract(model, ["the " * 600 + "otter"], words=["otter"]).counts.tolist() == [1]
+    assert model.manifest.framing.max_length == (1024 if name == GPT2 else 512)
+    shutil.rmtree(folder)
+
+
+def test_bert_scores_on_the_papers_pairs():
+    words = DATA / "paper/unique-words-filtered-2278.txt"
+    sample = groundvec.sample(DATA / "corpus/captions.txt.gz", words=words, per_word=3, in_order=True)
+    assert sample.height == 4838
+    scores = groundvec.score(groundvec.extract("bert", sample, words=words), DATA / "paper/benchmarks_filtered")
+    best = (
+        scores.filter(subset="all")
+        .sort("rho")
+        .group_by("benchmark")
+        .last()
+        .rows_by_key("benchmark", named=True, unique=True)
+    )
+    expected = {
+        "RG65": (0.8367, 1, 55),
+        "WORDSIM353": (0.7144, 1, 249),
+        "SIMLEX999": (0.5239, 0, 856),
+        "MEN": (0.7458, 10, 2932),
+        "SIMVERB3500": (0.3908, 3, 2399),
+    }
+    for name, (rho, layer, pairs) in expected.items():
+        assert (best[name]["rho"], best[name]["layer"], best[name]["pairs"]) == (
+            pytest.approx(rho, abs=1e-3),
+            layer,
+            pairs,
+        )

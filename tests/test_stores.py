@@ -1,0 +1,135 @@
+import errno
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import groundvec
+from groundvec import GroundvecError
+from groundvec.toolkit import resuming
+from groundvec.toolkit.stores.groups import store_output
+from groundvec.toolkit.stores.regions import RegionStore
+
+from support import WORDS, assert_same, image_regions, sentences, stacked
+
+FIXTURES = Path(__file__).parent / "stored" / "version-1"
+
+
+def test_what_version_1_stored_still_opens():
+    """These files are never made again: every release must read them."""
+    vectors, regions = groundvec.load_vectors(FIXTURES / "vectors.zarr"), RegionStore(FIXTURES / "regions.zarr")
+    assert (vectors.words, vectors.layers, vectors.counts.tolist()) == (
+        ["dog", "ice cream", "volcano"],
+        [0, 2],
+        [2, 1, 0],
+    )
+    assert regions.keys == ["1", "c_3"]
+    np.testing.assert_array_equal(regions.regions(1).features, image_regions(3)[0])
+    options = {"words": vectors.words, "layers": vectors.layers, "features": FIXTURES / "regions.zarr"}
+    assert_same(groundvec.extract(FIXTURES / "model", FIXTURES / "sample.parquet", **options), vectors)
+
+
+def test_xarray_opens_a_store_without_groundvec(store):
+    code = "import sys, xarray; d = xarray.open_zarr(sys.argv[1], consolidated=False); print(d.vectors.dims, int(d['count'].sel(word='volcano')), d.complete, 'groundvec' in sys.modules)"  # noqa: E501
+    done = subprocess.run([sys.executable, "-W", "error", "-c", code, store], capture_output=True, text=True)
+    assert done.stdout == "('layer', 'word', 'dim') 0 True False\n", done.stderr
+
+
+@pytest.mark.parametrize("damage", ["delete", "flip", "cut", "empty"])
+@pytest.mark.parametrize("chunk", ["vectors/c/1/0/0", "count/c/0", "word/c/0", "features/c/0/0", "image/c/0"])
+def test_a_damaged_chunk_is_an_error(store, regions, chunk, damage):
+    is_vectors = (store / chunk).exists()
+    path = shutil.copytree(store if is_vectors else regions, Path("copy.zarr")) / chunk
+    content = path.read_bytes()
+    path.write_bytes({"flip": bytes([content[0] ^ 1]) + content[1:], "cut": content[:-9]}.get(damage, b""))
+    if damage == "delete":
+        path.unlink()
+    with pytest.raises(GroundvecError, match=r"copy\.zarr is damaged"):
+        stacked(groundvec.load_vectors("copy.zarr")) if is_vectors else RegionStore(Path("copy.zarr")).regions(0)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [({"complete": False}, "unfinished"), ({"format_version": 2}, "format version 2")]
+)
+def test_unfinished_and_newer_stores_are_refused(store, pairs, change, message):
+    path = shutil.copytree(store, Path("copy.zarr")) / "zarr.json"
+    group = json.loads(path.read_text())
+    path.write_text(json.dumps(group | {"attributes": group["attributes"] | change}))
+    with pytest.raises(GroundvecError, match=message):
+        groundvec.score("copy.zarr", pairs)
+
+
+def test_overwrite_spares_what_is_not_ours_and_inputs(bert, corpus, store):
+    Path("thesis").mkdir()
+    for name in "thesis/chapter.txt", "mine.parquet", "mine.html", "mine.txt":
+        Path(name).write_text("precious")
+    (shutil.copytree(store, Path("noted.zarr")) / "notes.txt").write_text("precious")
+    groundvec.sample(corpus, "s.parquet", words=WORDS)
+    before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    for write in (
+        lambda: groundvec.extract(bert, corpus, "thesis", words=WORDS, overwrite=True),
+        lambda: groundvec.extract(bert, corpus, "noted.zarr", words=WORDS, overwrite=True),
+        lambda: groundvec.sample(corpus, "mine.parquet", words=WORDS, overwrite=True),
+        lambda: groundvec.sample("s.parquet", "s.parquet", words=WORDS, overwrite=True),
+        lambda: groundvec.report(store, "mine.html", overwrite=True),
+        lambda: groundvec.convert(store, "mine.txt", 0, overwrite=True),
+        lambda: groundvec.export_model("bert", "thesis", overwrite=True),
+    ):
+        with pytest.raises(GroundvecError, match=r"never replaces|would replace the input"):
+            write()
+    assert {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()} == before
+
+
+def test_a_second_writer_is_refused(bert, corpus):
+    with pytest.raises(KeyError), store_output(Path("v.zarr"), "vectors", False, []).staged() as staging:
+        with pytest.raises(GroundvecError, match="Another process is writing"):
+            groundvec.extract(bert, corpus, "v.zarr", words=WORDS)
+        assert staging.path.parent.exists()
+        raise KeyError
+
+
+def test_a_full_disk_keeps_the_progress_and_the_old_output(bert, monkeypatch):
+    old, texts = stacked(groundvec.extract(bert, ["a dog"], "v.zarr", words=WORDS)), sentences(60)
+    saves, savez = [], np.savez
+
+    def fill_up(file, **arrays):
+        saves.append(savez(file, **arrays))
+        if len(saves) == 3:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(resuming, "SAVE_EVERY_SECONDS", 0)
+        patch.setattr(resuming, "_SAVING_SHARE", np.inf)
+        patch.setattr(np, "savez", fill_up)
+        with pytest.raises(GroundvecError, match=r"disk is full.*progress is kept"):
+            groundvec.extract(bert, texts, "v.zarr", words=WORDS, overwrite=True)
+    np.testing.assert_array_equal(stacked(groundvec.load_vectors("v.zarr")), old)
+    assert_same(
+        groundvec.extract(bert, texts, "v.zarr", words=WORDS, overwrite=True),
+        groundvec.extract(bert, texts, words=WORDS),
+    )
+
+
+def test_merge_names_the_shard_at_fault(bert, corpus, pairs):
+    for name, index, words in ("0", 0, WORDS), ("1", 1, WORDS), ("again", 1, WORDS), ("other", 2, WORDS[:3]):
+        groundvec.extract(bert, corpus, name, words=words, shard=f"{index}/3")
+    Path("2.groundvec-partial").mkdir()
+    for last, message in (
+        ([], "missing: 2/3"),
+        (["again"], "1/3 is repeated"),
+        (["other"], "other is from another job.*words"),
+        (["2"], "2 is unfinished"),
+    ):
+        with pytest.raises(GroundvecError, match=message):
+            groundvec.merge(["0", "1", *last], "all.zarr")
+    with pytest.raises(GroundvecError, match="only shard 0/3"):
+        groundvec.score("0", pairs)
+
+
+def test_too_many_words_times_layers(uniter, captions, regions):
+    with pytest.raises(GroundvecError, match="past the limit of 10,000,000 words × layers"):
+        groundvec.extract(uniter, captions, words=[f"w{n}" for n in range(400_001)], features=regions, layers="all")
