@@ -88,7 +88,9 @@ def _region_rows(g: Builder, image: RegionInput, feature_type: str) -> tuple[str
     features = g.input("features", feature_type, [None, None, image.feature_width])
     rows = [g.cast(features, feature_type, g.dtype)]
     if image.global_region:
-        mean = g.op("ReduceMean", g.cast(features, feature_type, np.float32), g.constant([1]))
+        # A product, because CUDA's ReduceMean would load cuDNN for this alone.
+        shares = g.input("region_shares", np.float32, [1, None])
+        mean = g.op("MatMul", shares, g.cast(features, feature_type, np.float32))
         rows.insert(0 if image.global_region == "first" else 1, g.cast(mean, np.float32, g.dtype))
     boxes = g.cast(g.input("boxes", np.float32, [None, image.box_width]), np.float32, g.dtype)
     return g.reshape(g.concat(rows, axis=1), -1, image.feature_width), boxes

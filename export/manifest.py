@@ -88,5 +88,5 @@ class Manifest:
     def load(cls, folder: Path) -> "Manifest":
         record = read_record(folder, "model")
         encoder = record["encoder"] and Encoder.from_json(record["encoder"])
-        parts = {"origin": Origin(**record["origin"]), "framing": Framing(**record["framing"]), "encoder": encoder}
-        return cls(**record | parts)
+        record |= {"origin": Origin(**record["origin"]), "framing": Framing(**record["framing"]), "encoder": encoder}
+        return cls(**record)

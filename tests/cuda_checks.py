@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -99,6 +100,9 @@ def ptx():
     from numba import cuda, types
 
     from groundvec.kernels import cuda as kernels
+
+    # Device functions ask the driver for a capability, whatever compile_ptx is told.
+    sys.modules["numba.cuda.dispatcher"].get_current_device = lambda: SimpleNamespace(compute_capability=(9, 0))
 
     def array(kind, rank):
         return types.Array(kind, rank, "C")

@@ -63,6 +63,7 @@ def test_placement_attention_and_the_hot_loop_on_stand_ins(tmp_path, captions, r
         folders.append(groundvec.export_model(name, name, checkpoint=checkpoint, random_weights=True).resolve())
     folders.append(make_model(tmp_path / "traced", "distilbert", dim=64, n_heads=1, hidden_dim=64, n_layers=1))
     environment = {"LD_LIBRARY_PATH": str(tmp_path / "libraries"), "ORT_ENABLE_ATTENTION_KERNEL_DEBUG_INFO": "1"}
+    environment["LD_PRELOAD"] = str(tmp_path / "libraries/libcudart.so.13")  # numba-cuda loads the real one otherwise
     output = check(
         "placement", captions, regions, detector, *map(groundvec.export_model, folders), **SIMULATOR, **environment
     )
@@ -70,10 +71,10 @@ def test_placement_attention_and_the_hot_loop_on_stand_ins(tmp_path, captions, r
     assert len(runs) == 10
     for run in runs:
         assert set(re.findall(r"SdpaKernel=(\w+)", run)) == {
-            "FLASH_ATTENTION" if "fp16" in run[:20] else "EFFICIENT_ATTENTION"
-        }, run[:20]
+            "FLASH_ATTENTION" if "fp16" in run.splitlines()[0] else "EFFICIENT_ATTENTION"
+        }, run.splitlines()[0]
         hot_loop = run[run.index("LAUNCH") : run.rindex("LAUNCH")]
-        assert hot_loop.count("LAUNCH pool_pieces") > 1 and "CALL" not in hot_loop, run[:20]
+        assert hot_loop.count("LAUNCH pool_pieces") > 1 and "CALL" not in hot_loop, run.splitlines()[0]
 
 
 @pytest.mark.skipif(choosing.gpu_count(), reason="has a GPU")

@@ -89,7 +89,7 @@ def test_some_layers_equal_those_of_all(bert, layers):
 @settings(max_examples=15)
 @given(st.lists(st.sampled_from(["the", "dog", "umbrella", "ice cream"]), min_size=100, max_size=400))
 def test_long_sentences_lose_no_occurrence(bert, parts):
-    words = ["dog", "umbrella", "ice cream"]
+    words, parts = ["dog", "umbrella", "ice cream"], [*parts, "dog"]
     assert groundvec.extract(bert, [" ".join(parts)], words=words).counts.tolist() == [
         parts.count(word) for word in words
     ]

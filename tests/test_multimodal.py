@@ -253,7 +253,7 @@ def test_refusals_come_before_inference(
         (lxmert, captions, {}, "multimodal.*--features"),
         ("lxmert", captions, {}, "multimodal.*--features"),
         (lxmert, captions, {"features": wide}, "width 7.*width 12"),
-        (lxmert, captions, {"features": few}, "image 8 of captions.*missing.*--skip-missing-images"),
+        (lxmert, captions, {"features": few}, "image 10 of captions.*missing.*--skip-missing-images"),
         (lxmert, corpus, {"features": regions}, "names no image"),
         (lxmert, captions, {"features": regions, "modality": "vis"}, "global image region"),
         (

@@ -44,7 +44,11 @@ def test_one_run_three_shards_and_ray_agree(cluster, request, kind, captions, re
 
     def lose_the_workers(*arguments):
         if len(merged) == 2:
-            killed.extend(process.pid for process in descendants() if " ".join(process.cmdline()).startswith("ray::"))
+            killed.extend(
+                process.pid
+                for process in descendants()
+                if " ".join(process.cmdline()).startswith(("ray::IDLE", "ray::_pool"))
+            )
             for pid in killed:
                 os.kill(pid, signal.SIGKILL)
         merged.append(merge(*arguments))

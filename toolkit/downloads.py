@@ -13,6 +13,11 @@ from .progress import ProgressBar, log
 TIMEOUT_SECONDS = (4, 60)  # to connect, and to wait for more data
 
 
+def failure_reason(error: Exception) -> str:
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    return f"the server answered {status}" if status else "the connection failed or broke off"
+
+
 class _Meter:
     """What pooch expects of a progress bar."""
 
@@ -54,10 +59,8 @@ class Download:
         meter = _Meter(self.name)
         try:
             pooch.HTTPDownloader(progressbar=meter, chunk_size=1 << 20, timeout=TIMEOUT_SECONDS)(self.url, target, None)
-        except requests.HTTPError as error:
-            raise self._failure(f"the server answered {error.response.status_code}") from error
         except requests.RequestException as error:
-            raise self._failure("the connection failed or broke off") from error
+            raise self._failure(failure_reason(error)) from error
         finally:
             meter.close()
         if self.sha256 and pooch.file_hash(target) != self.sha256:

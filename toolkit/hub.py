@@ -8,7 +8,7 @@ from ..errors import DownloadError, GroundvecError
 from ..export.checkpoint import WEIGHT_FILES, read_json
 from ..export.tokenizer import TOKENIZER_FILES, has_tokenizer
 from .cache import cache_home, safe_name
-from .downloads import TIMEOUT_SECONDS
+from .downloads import TIMEOUT_SECONDS, failure_reason
 from .progress import log
 
 _SMALL_FILES = (
@@ -61,9 +61,7 @@ def hub_folder(repository: str, weights: bool = True, tokenizer: bool = True) ->
     except (HFValidationError, RepositoryNotFoundError) as error:
         raise GroundvecError(unknown) from error
     except Exception as error:  # the Hub client passes on the errors of whichever HTTP library it uses
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        reason = f"the server answered {status}" if status else "the connection failed"
         raise DownloadError(
-            f"Could not download the model {repository!r} from {hub.constants.ENDPOINT}/{repository}: {reason}. "
-            f"If the name is right, get its files elsewhere, and put them in {by_hand}"
+            f"Could not download the model {repository!r} from {hub.constants.ENDPOINT}/{repository}: "
+            f"{failure_reason(error)}. If the name is right, get its files elsewhere, and put them in {by_hand}"
         ) from error

@@ -23,7 +23,7 @@ def _ordered_shards(paths: list[Path]) -> tuple[list[Path], dict[str, Any]]:
     if not paths:
         raise GroundvecError("No shards were given.")
     headers = [read_header(path, shard=True) for path in paths]
-    first, shards = headers[0], {}
+    first, shards = headers[0], dict[int, Path]()
     for path, header in zip(paths, headers, strict=True):
         index, count = header["shard"]
         ours, theirs = (
@@ -48,7 +48,7 @@ def _merge_vectors(paths: list[Path], output: Output) -> None:
     contexts = first.attrs["job"]["contexts"]
 
     def merged(place: int) -> np.ndarray:
-        total = np.full((len(counts), first.width), 0 if contexts == "mean" else np.nan)
+        total = np.full((len(counts), first.width), 0.0 if contexts == "mean" else np.nan)
         for shard in shards:
             layer, seen = shard.layer(first.layers[place]), shard.counts > 0
             if contexts == "mean":

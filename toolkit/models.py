@@ -61,15 +61,18 @@ class _Source:
             name += "-" + fingerprint([self.files.resolve(), state])
         return cache_home() / f"models-{FORMAT_VERSION}" / name
 
+    def _announce(self) -> None:
+        log.info("Exporting %s%s.", self.name, " with random weights" if self.random_weights else "")
+
     def write(self, folder: Path) -> None:
         from .hub import hub_folder
 
-        log.info("Exporting %s%s.", self.name, " with random weights" if self.random_weights else "")
         files = self.files
         if self.name == "detector" and self.is_named:
             from ..export.detector import write_detector
 
             files = files or (None if self.random_weights else hub_folder(DETECTOR, tokenizer=False))
+            self._announce()
             write_detector(self.origin, files, folder)
             return
         if not files and self.name not in RELEASED:
@@ -108,6 +111,7 @@ class _Source:
             uses_bert = built_in or "image_embeddings" in config or config.get("model_type") == "visual_bert"
             repository = config.get("bert_model", BERT) if uses_bert else self.name
             tokenizer = hub_folder(BERT if repository == "bert-base-uncased" else repository, weights=False)
+        self._announce()
         write_folder(Ingredients(self.origin, config, tokenizer, files or tokenizer), folder)
 
 

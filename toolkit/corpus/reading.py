@@ -95,7 +95,9 @@ class Corpus:
         check_choice("split", split, Split)
         self._columns, self._split = captions.Columns(text_column, image_column), split
         self._parts: list[_File | pl.DataFrame] = []
-        for part in [pl.Series("text", corpus, pl.String).to_frame()] if _are_sentences(corpus) else as_list(corpus):
+        for part in (
+            [pl.Series("text", as_list(corpus), pl.String).to_frame()] if _are_sentences(corpus) else as_list(corpus)
+        ):
             if isinstance(part, pl.DataFrame):
                 self._parts.append(part)
             else:

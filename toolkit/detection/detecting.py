@@ -75,7 +75,7 @@ def _results(photos: list[Photo], choice: DetectorChoice, ray: bool | str) -> It
         for result in cluster.map(
             _detect_on_worker, choice, (photos[at : at + size] for at in range(0, len(photos), size))
         ):
-            yield from result or [None]
+            yield from [None] if result is None else result
 
 
 def detect_photos(photos: list[Photo], done: int, choice: DetectorChoice, ray: bool | str) -> Iterator[Loaded | None]:

@@ -58,6 +58,7 @@ def region_inputs(features: np.ndarray, boxes: np.ndarray, count: int, image: Re
     return {
         "features": features.reshape(len(boxes), count, -1),
         "boxes": np.concatenate([boxes, areas], axis=2)[..., : image.box_width].reshape(-1, image.box_width),
+        "region_shares": np.full((1, count), 1 / count, np.float32),
         "region_shape": np.array([*boxes.shape[:2], -1]),
     }
 

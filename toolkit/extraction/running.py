@@ -178,4 +178,4 @@ class Runner:
                     yield Step(window, slice(first + units.start, first + units.stop)), staged
                 yield Step(window, slice(len(plan), len(plan))), _Staged()
 
-        return self._map(lambda task: self._run_batch(*task, pooling, timings), steps())
+        return self._map(lambda task: self._run_batch(task[0], task[1], pooling, timings), steps())

@@ -104,7 +104,7 @@ class Table:
         return rows
 
     def numbers(self, rows: list[Row], column: int, what: str) -> list[float]:
-        numbers, marked = [], {}
+        numbers, marked = [], dict[str, Row]()
         for row in rows:
             cell = row.cell(column)
             if (number := as_number(cell)) is None:

@@ -116,7 +116,7 @@ def lmdb_records(data_file: Path) -> Iterator[Record]:
                     name = key.decode(errors="replace")
                     where = f"{data_file}, key {name}"
                     yield Record(
-                        image_key(name), where, partial(_decode, transaction.get(key), where), number / len(keys)
+                        image_key(name), where, partial(_decode, transaction.get(key, b""), where), number / len(keys)
                     )
     except lmdb.Error as error:
         raise GroundvecError(f"{data_file} is not a readable LMDB: {first_line(error)}") from error

@@ -46,7 +46,7 @@ def decode_fields(fields: Mapping[str, Any], where: str) -> Regions:
 
 def _split(line: bytes) -> list[memoryview]:
     """`bytes.split` would copy the fields, and looks for the tabs ten times more slowly."""
-    fields, start, view, end = [], 0, memoryview(line), len(line)
+    fields, start, view, end = list[memoryview](), 0, memoryview(line), len(line)
     while end and line[end - 1] in b" \t\r\n":
         end -= 1
     while (stop := line.find(b"\t", start, end)) >= 0 and len(fields) < 20:

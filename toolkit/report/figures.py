@@ -86,14 +86,14 @@ def _short(label: str) -> str:
 
 def _concreteness(pairs: pl.DataFrame, axes: Axes) -> None:
     groups = pairs.partition_by("benchmark")
-    style = {
+    style: dict[str, Any] = {
         "medianprops": {"color": _COLOURS[1]},
         "flierprops": {"markersize": 2},
         "boxprops": {"facecolor": "#dcebf5"},
     }
     axes.boxplot(
         [group["concreteness"] for group in groups], patch_artist=True, orientation="horizontal", widths=0.6, **style
-    )  # type: ignore[arg-type]
+    )
     axes.set_yticks(range(1, len(groups) + 1), [_short(group["benchmark"][0]) for group in groups])
     axes.set(xlabel="concreteness of a pair", xlim=(1, 5.1))
     axes.invert_yaxis()
@@ -175,7 +175,7 @@ def examples_pdf(disagreement: Disagreement) -> bytes:
     columns, has_photos = max(map(len, rows.values())), any(e.photo for examples in rows.values() for e in examples)
     with _style():
         figure = Figure((3 * columns, 6 if has_photos else 3), layout="constrained")
-        for band, (word, examples) in zip(np.ravel(figure.subfigures(len(rows))), rows.items(), strict=True):
+        for band, (word, examples) in zip(figure.subfigures(len(rows), squeeze=False).flat, rows.items(), strict=True):
             band.suptitle(word, fontweight="bold")
             grid = band.subplots(2, columns, squeeze=False, height_ratios=[2.5 if has_photos else 0.01, 1])
             for axes in grid.flat:

@@ -94,7 +94,7 @@ class Report:
     ) -> Analysis:
         comparison, notes = compare(models, rated_pairs(pair_sets, norms))
         analysis = Analysis.of(models, comparison, seed)
-        digests = [hashlib.sha256(cosines).hexdigest() for cosines in comparison.cosines.values()]
+        digests = [hashlib.sha256(cosines.tobytes()).hexdigest() for cosines in comparison.cosines.values()]
         inputs = [
             digests,
             comparison.pairs.write_json(),

@@ -32,7 +32,7 @@ def stored_image(key: str, where: str, regions: Regions, dtype: str) -> StoredIm
     if not key:
         raise GroundvecError(f"{where}: the image has no id.")
     boxes = np.ascontiguousarray(regions.boxes, np.float32)
-    return StoredImage(key, where, Regions(features, boxes), zlib.crc32(features, zlib.crc32(boxes)))
+    return StoredImage(key, where, Regions(features, boxes), zlib.crc32(features.data, zlib.crc32(boxes.data)))
 
 
 class RegionStore:

@@ -142,4 +142,4 @@ def read_static(path: Path, wanted: Collection[str] | None = None, member: str |
     found = np.isfinite(matrix).all(axis=1) & matrix.any(axis=1)
     matrix[~found] = np.nan
     attributes = {"model": {"name": path.name, "paper_model": "glove" if member == GLOVE_MEMBER else None}}
-    return Vectors(stem(path), list(kept), [0], width, found.astype(np.int64), attributes, lambda _: matrix)
+    return Vectors(stem(path), list(kept), [0], width, np.asarray(found, np.int64), attributes, lambda _: matrix)
