@@ -48,6 +48,11 @@ def test_width_and_height_in_each_layout(columns):
     np.testing.assert_allclose(store["boxes"][0], [0.1, 0.1, 0.5, 0.5])
 
 
+def test_a_tsv_saved_with_quotes_and_empty_lines():
+    quoted = '"' + tsv_line(1, *image_regions(1)).replace("\t", '"\t"') + '"\t'
+    assert_holds(convert(write_lines(Path("f.tsv"), ["", quoted, "\t\t"])), [1])
+
+
 def test_compressed_files_across_chunks(monkeypatch):
     monkeypatch.setattr(regions_store, "_CHUNK_BYTES", 200)
     Path("f.tsv.gz").write_bytes(gzip.compress(write_tsv(Path("f.tsv"), range(9)).read_bytes()))

@@ -157,6 +157,12 @@ def test_caption_schemas(name, content, row):
     assert pl.concat(Corpus(write_lines(Path(name), [json.dumps(content)])).chunks()).rows() == [row]
 
 
+def test_json_forms_and_no_break_spaces():
+    records = [{"text": "A\u00a0dog"}, {"text": "A cat"}]
+    for name, lines in ("a.json", map(json.dumps, records)), ("a.jsonl", [json.dumps(records, indent=1)]):
+        assert next(Corpus(write_lines(Path(name), lines)).chunks())["text"].to_list() == ["A dog", "A cat"]
+
+
 def test_unusual_columns_and_unquoted_tabs():
     pl.DataFrame({"said": ["A dog"], "pic": [42]}).write_parquet("a.parquet")
     with pytest.raises(GroundvecError, match="--text-column"):

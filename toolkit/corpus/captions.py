@@ -1,5 +1,6 @@
 """Caption files: JSON in its several schemas, tables and Parquet."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -9,8 +10,9 @@ from typing import Any
 import polars as pl
 
 from ...errors import GroundvecError, first_line, some
+from .. import limits
 from ..inputs.tables import Table, column_key, read_table
-from ..inputs.text import numbered_lines, parse_json, read_json_document
+from ..inputs.text import numbered_lines, open_bytes, parse_json, read_json_document
 
 Caption = tuple[str, str]  # the text, and the image as written ("" for none)
 TEXT_COLUMNS = ("text", "caption", "captions", "sentence", "sentences", "prompt", "description", "comment", "raw")
@@ -123,7 +125,14 @@ def _from_records(records: Iterable[tuple[str, Any]], columns: Columns, source: 
     return Captions(source or _source_of(image or ""), rows())
 
 
-def json_lines_captions(path: Path, columns: Columns) -> Captions:
+def _holds_json_lines(path: Path) -> bool:
+    """By content, since either extension is used for either form: an object on one line, and another below it."""
+    with open_bytes(path) as file:
+        opening = file.read(limits.LINE_CHARACTERS).replace(b"\0", b"")
+    return bool(re.match(rb"[^\[{]*\{[^\r\n]*\}\s*[\r\n]\s*\{", opening))
+
+
+def _from_json_lines(path: Path, columns: Columns) -> Captions:
     lines = ((number, line) for number, line in numbered_lines(path) if line.strip())
     return _from_records(
         ((f"{path}, line {number}", parse_json(line, path, number)) for number, line in lines), columns
@@ -131,13 +140,9 @@ def json_lines_captions(path: Path, columns: Columns) -> Captions:
 
 
 def json_captions(path: Path, columns: Columns) -> Captions:
-    try:
-        document = read_json_document(path)
-    except GroundvecError as error:
-        if "(Extra data)" in str(error):
-            return json_lines_captions(path, columns)
-        raise
-    source = None
+    if _holds_json_lines(path):
+        return _from_json_lines(path, columns)
+    document, source = read_json_document(path), None
     if isinstance(document, dict) and isinstance(document.get("annotations"), list):
         # VIST wraps each annotation in a list.
         nested = [entry if isinstance(entry, list) else [entry] for entry in document["annotations"]]

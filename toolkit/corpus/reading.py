@@ -20,16 +20,19 @@ from .image_ids import caption_image
 
 CorpusInput = PathLike | pl.DataFrame | Sequence[PathLike | pl.DataFrame]
 SCHEMA = pl.Schema({"text": pl.String, "image": pl.String, "source": pl.String})
-_JSON_READERS = {".json": captions.json_captions} | dict.fromkeys(
-    (".jsonl", ".jsonline", ".ndjson"), captions.json_lines_captions
-)
-_FILE_EXTENSIONS = (".txt", ".xml", ".parquet", *TABLES, *_JSON_READERS)
+_JSON = (".json", ".jsonl", ".jsonline", ".ndjson")
+_FILE_EXTENSIONS = (".txt", ".xml", ".parquet", *TABLES, *_JSON)
+
+
+def plain_text(text: pl.Expr) -> pl.Expr:
+    """Composed, and with ordinary spaces for the no-break ones that byte-level tokenizers would take for symbols."""
+    return text.str.normalize("NFC").str.replace_all("[\u00a0\u2007\u202f]", " ")
 
 
 def tidy_rows(chunk: pl.DataFrame, source: str, label: str | None = None) -> pl.DataFrame:
     """Composed and stripped text, and plain image ids. `label` overrides every source; `source` is the last resort."""
     absent = [pl.lit(None, pl.String).alias(name) for name in ("image", "source") if name not in chunk.columns]
-    chunk = chunk.with_columns(*absent, pl.col("text").str.normalize("NFC").str.strip_chars())
+    chunk = chunk.with_columns(*absent, plain_text(pl.col("text")).str.strip_chars())
     written = chunk["image"].drop_nulls().unique()
     parsed = pl.DataFrame(
         [caption_image(name) for name in written], {"revealed": pl.String, "id": pl.String}, orient="row"
@@ -62,8 +65,8 @@ class _File:
         elif language := kind not in TABLES and prose.wikipedia_language(self.path):
             for sentences in prose.wikipedia_sentences(self.path, language):
                 yield pl.Series("text", sentences, pl.String).to_frame()
-        elif kind in _JSON_READERS or kind in TABLES or self._has_header():
-            read = _JSON_READERS.get(kind, captions.table_captions)(self.path, self.columns)
+        elif kind in _JSON or kind in TABLES or self._has_header():
+            read = (captions.json_captions if kind in _JSON else captions.table_captions)(self.path, self.columns)
             for frame in read.frames():
                 yield frame.with_columns(source=pl.lit(read.source, pl.String))
         else:

@@ -12,7 +12,7 @@ from ...choices import Modality, Subwords
 from ...errors import GroundvecError, NonFiniteError
 from ...export.manifest import Manifest
 from ..corpus.matching import Matcher
-from ..corpus.reading import tidy_rows
+from ..corpus.reading import plain_text, tidy_rows
 from ..inputs.arguments import PathLike, as_list
 from ..inputs.words import normal_word, read_words
 from ..models import export_model
@@ -104,9 +104,8 @@ def embed(
         raise GroundvecError("Give either words to find in every sentence, or targets, one for each sentence.")
     if not isinstance(model, Model):
         model = _kept_model(folder := export_model(model), Manifest.load(folder).fingerprint)
-    written = pl.Series(
-        "text", [sentences] if isinstance(sentences, str) else list(sentences), pl.String
-    ).str.normalize("NFC")
+    given = pl.Series("text", [sentences] if isinstance(sentences, str) else list(sentences), pl.String)
+    written = given.to_frame().select(plain_text(pl.col("text"))).to_series()
     for name, values in ("targets", targets), ("images", images):
         if values is not None and len(values) != len(written):
             raise GroundvecError(f"There are {len(written)} sentences, but {len(values)} {name}.")

@@ -80,6 +80,8 @@ def _read_ratings(table: Table) -> list[tuple[str, float]]:
         )
     ratings = table.numbers(rows, columns[0], "rating")
     for row, rating in zip(rows, ratings, strict=True):
+        if not row.cell(word):
+            raise table.error(row, "the word is missing.")
         if not 1 <= rating <= 5:
             raise table.error(row, f"the rating {rating:g} is not on the scale of 1 to 5, where 4 or more is concrete.")
     return [(row.cell(word), rating) for row, rating in zip(rows, ratings, strict=True)]

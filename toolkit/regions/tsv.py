@@ -19,6 +19,7 @@ from .records import Record, Regions, checked_regions
 _LXMERT = {"img_h": 1, "img_w": 2, "num_boxes": 7, "boxes": 8, "features": 9}
 # By number of columns. Width and height swap places between layouts.
 _LAYOUTS = {6: {"img_w": 1, "img_h": 2, "num_boxes": 3, "boxes": 4, "features": 5}, 10: _LXMERT, 13: _LXMERT}
+_PADDING = b' "\r\n'
 
 
 def _floats(value: Any) -> np.ndarray:
@@ -34,7 +35,7 @@ def decode_fields(fields: Mapping[str, Any], where: str) -> Regions:
     try:
         width, height = float(fields["img_w"]), float(fields["img_h"])
         boxes, features = _floats(fields["boxes"]).reshape(-1, 4), _floats(fields["features"])
-        if int(fields.get("num_boxes", len(boxes))) != len(boxes) or not (width > 0 and height > 0):
+        if float(fields.get("num_boxes", len(boxes))) != len(boxes) or not (width > 0 and height > 0):
             raise ValueError("the number of boxes or the image's size is wrong")
         features = features.reshape(len(boxes), -1) if len(boxes) else features.reshape(0, 0)
     except KeyError as error:
@@ -45,14 +46,19 @@ def decode_fields(fields: Mapping[str, Any], where: str) -> Regions:
 
 
 def _split(line: bytes) -> list[memoryview]:
-    """`bytes.split` would copy the fields, and looks for the tabs ten times more slowly."""
-    fields, start, view, end = list[memoryview](), 0, memoryview(line), len(line)
-    while end and line[end - 1] in b" \t\r\n":
-        end -= 1
-    while (stop := line.find(b"\t", start, end)) >= 0 and len(fields) < 20:
-        fields.append(view[start:stop])
-        start = stop + 1
-    return [*fields, view[start:end]] if end else []
+    """The fields without spaces or quotes around them. `bytes.split` would copy them, and is ten times slower."""
+    fields, start, view = list[memoryview](), 0, memoryview(line)
+    while start < len(line) and len(fields) < 20:
+        stop = tab if (tab := line.find(b"\t", start)) >= 0 else len(line)
+        first, last, start = start, stop, stop + 1
+        while first < last and line[first] in _PADDING:
+            first += 1
+        while first < last and line[last - 1] in _PADDING:
+            last -= 1
+        fields.append(view[first:last])
+    while fields and not fields[-1] and len(fields) not in _LAYOUTS:
+        fields.pop()
+    return fields if any(fields) else []
 
 
 def _load(fields: list[memoryview], where: str) -> Regions:
