@@ -32,7 +32,7 @@ def use_simulated_device(real_provider):
 
         else:
 
-            def _create_session(self, graph, alone, trace):
+            def _create_session(self, graph, split_batches, trace):
                 return sessions.cpu_session(graph, 1)
 
             def _described(self, array):
@@ -83,6 +83,16 @@ def simulated(bert, uniter, regions):
         assert_same(vectors, expected)
         assert vectors.attrs["precision"] == "fp32"
     assert sizes[0] > 20 >= sizes[-1]
+
+    def small_stages(self, session, inputs, outputs):
+        if any(name.startswith("staged") and array.shape[0] > 20 for name, array in inputs.items()):
+            raise RuntimeError("CUDA_ERROR_OUT_OF_MEMORY")
+        run(self, session, inputs, outputs)
+
+    options |= {"corpus": rows[[0, 1, 2, 4]], "layers": 2, "features": regions}  # two images of 14 rows
+    expected = groundvec.extract(uniter, device="cpu", **options)
+    Device.run = small_stages
+    assert_same(groundvec.extract(uniter, device="cuda", precision="fp32", **options), expected)
 
 
 def region_kernel():

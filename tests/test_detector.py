@@ -134,7 +134,12 @@ def test_bad_photos_are_named_and_the_others_kept(detector):
     errors = cli("features", "photos", "--detector", detector, "-o", "r.zarr", status=1).stderr
     assert "2 photos could not be read" in errors and "cut.jpg" in errors and "huge.png is past the limit" in errors
     assert RegionStore(Path("r.zarr")).keys == ["1", "2"]
+    Path("photos/huge.png").unlink()
+    photo(4).save("photos/cut.jpg")
+    assert RegionStore(groundvec.features("photos", "r.zarr", detector=detector, append=True)).keys == ["1", "2", "cut"]
     photo(3).save("photos/more/01.png")
+    with pytest.raises(GroundvecError, match="has another image with the id"):
+        groundvec.features("photos/more/01.png", "r.zarr", detector=detector, append=True)
     with pytest.raises(GroundvecError, match="different photos with one id"):
         groundvec.features("photos", "s.zarr", detector=detector)
 

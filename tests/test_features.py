@@ -101,7 +101,9 @@ def test_uniter_npz_and_lmdb():
             for key, a in arrays.items()
         }
         values[name] = msgpack.packb(packed)
-    assert_holds(convert("npz"), [1, 2])
+    assert_holds(first := convert("npz"), [1, 2])
+    np.savez(Path("npz", name), **arrays | {"features": -arrays["features"]})
+    assert convert("npz").attrs["job"] != first.attrs["job"]
     assert_holds(convert(write_lmdb(values)), [1, 2])
     np.savez("5.npz", **uniter_arrays(5) | {"conf": np.float16([0.9] * 12 + [0.1] * 24)})
     assert convert("5.npz")["count"].values.tolist() == [12]

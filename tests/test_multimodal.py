@@ -221,6 +221,14 @@ def test_windows_and_shards_change_nothing_and_split_no_image(lxmert, captions, 
     assert [(shard.height, shard["position"].n_unique()) for shard in shards] == [(100, 20)] * 3
 
 
+def test_a_row_without_a_target_needs_no_image(bert, lxmert, regions):
+    rows = pl.DataFrame({"text": ["a dog", "nothing"], "image": [1, 99]})
+    assert (
+        len({groundvec.extract(m, rows, words=WORDS, features=regions).attrs["job"]["corpus"] for m in (bert, lxmert)})
+        == 1
+    )
+
+
 def test_colliding_ids_need_a_tie(lxmert, tmp_path):
     rows = pl.DataFrame({"text": ["a dog", "a cat"], "image": ["c_000000000042", "v_42"]})
     for name, image in ("coco", 1), ("vist", 2):

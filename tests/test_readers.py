@@ -150,11 +150,31 @@ def test_mixed_encodings_and_long_lines_are_named():
             {"images": [{"filename": "42.jpg", "imgid": 0, "sentences": [{"raw": "A dog"}]}]},
             ("A dog", "42", "a"),
         ),
+        (
+            "a.json",
+            {"images": [{"id": 1, "file_name": "0002.jpg"}], "annotations": [{"image_id": 1, "caption": "A dog"}]},
+            ("A dog", "2", "a"),
+        ),
+        ("a.json", [{"imgid": 9, "cocoid": 42, "sentences": ["A dog"]}], ("A dog", "42", "coco")),
         ("a.jsonl", {"sentences": ["A dog"], "id": "v_42", "img_path": "v_42"}, ("A dog", "42", "vist")),
     ],
 )
 def test_caption_schemas(name, content, row):
     assert pl.concat(Corpus(write_lines(Path(name), [json.dumps(content)])).chunks()).rows() == [row]
+
+
+def test_a_sample_in_another_format_keeps_its_sources():
+    rows = [("A dog", "1", "coco"), ("A cat", "1", "mine")]
+    sample = pl.DataFrame(rows, ["text", "image", "source"], orient="row").with_row_index()
+    for name, write in (
+        ("s.csv", sample.write_csv),
+        ("s.txt", sample.write_csv),
+        ("s.jsonl", sample.write_ndjson),
+        ("s.parquet", sample.write_parquet),
+    ):
+        write(name)
+        assert next(Corpus(name).chunks()).rows() == rows
+    assert next(Corpus(sample.rename({"text": "caption"})).chunks())["source"].to_list() == ["coco", "corpus"]
 
 
 def test_json_forms_and_no_break_spaces():

@@ -125,7 +125,7 @@ def test_a_stopped_extraction_does_only_the_rest(request, kind, contexts, call, 
         ({"corpus": pl.read_csv(captions)[:30]}, "corpus"),
         ({"layers": 1}, "layers"),
     ):
-        with pytest.raises(GroundvecError, match=f"was made with other.*{name}"):
+        with pytest.raises(GroundvecError, match=f"differs from this job in its.*{name}"):
             groundvec.extract(output="v.zarr", **options | change)
     resumed, in_two_parts = groundvec.extract(output="v.zarr", **options), len(calls)
     straight = groundvec.extract(**options)
@@ -175,7 +175,7 @@ def test_run_picks_up_where_it_stopped(bert, lxmert, captions, regions, pairs, m
     after = written()
     assert before.items() <= after.items()
     assert run().equals(best) and written() == after
-    with pytest.raises(GroundvecError, match=r"other per word.*--overwrite"):
+    with pytest.raises(GroundvecError, match=r"in its per word.*--overwrite"):
         run(per_word=1)
     assert written() == after
     assert not run(per_word=1, overwrite=True).equals(best)

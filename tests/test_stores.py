@@ -84,6 +84,15 @@ def test_overwrite_spares_what_is_not_ours_and_inputs(bert, corpus, store):
     assert {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()} == before
 
 
+def test_open_vectors_never_turn_into_their_successor(bert, corpus):
+    returned = groundvec.extract(bert, corpus, "v.zarr", words=["dog", "cat"])
+    opened = groundvec.load_vectors("v.zarr")
+    successor = groundvec.extract(bert, corpus, "v.zarr", words=["cat", "dog"], overwrite=True)
+    np.testing.assert_allclose(returned["dog"], successor["dog"], atol=1e-6)
+    with pytest.raises(GroundvecError, match="was replaced"):
+        opened["dog"]
+
+
 def test_a_second_writer_is_refused(bert, corpus):
     with pytest.raises(KeyError), store_output(Path("v.zarr"), "vectors", False, []).staged() as staging:
         with pytest.raises(GroundvecError, match="Another process is writing"):

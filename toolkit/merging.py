@@ -11,8 +11,9 @@ import numpy as np
 from ..errors import GroundvecError, some
 from .inputs.arguments import PathLike, as_list
 from .outputs import Output
-from .regions.convert import RegionJob, load_records
-from .resuming import differences
+from .progress import log
+from .regions.writing import RegionJob, load_records
+from .resuming import differences, in_words
 from .stores.groups import read_header, store_output
 from .stores.regions import RegionStore
 from .stores.vectors import read_vectors, write_vectors
@@ -30,7 +31,7 @@ def _ordered_shards(paths: list[Path]) -> tuple[list[Path], dict[str, Any]]:
             {"contents": h["groundvec_format"], "shard_count": h["shard"][1]} | h["job"] for h in (first, header)
         )
         if changed := differences(ours, theirs):
-            raise GroundvecError(f"{path} is from another job than {paths[0]}: they differ in {changed}.")
+            raise GroundvecError(f"{path} is from another job than {paths[0]}: they differ in {in_words(changed)}.")
         if index in shards:
             raise GroundvecError(f"Shard {index}/{count} is repeated: {shards[index]} and {path}.")
         shards[index] = path
@@ -61,6 +62,8 @@ def _merge_vectors(paths: list[Path], output: Output) -> None:
     summary = {key: sum(shard.attrs["summary"][key] for shard in shards) for key in ("tokens", "skipped", "seconds")}
     summary |= {"rows": first.attrs["summary"]["rows"], "tokens_per_second": summary["tokens"] / summary["seconds"]}
     made_by = {key: " and ".join(sorted({shard.attrs[key] for shard in shards})) for key in ("device", "precision")}
+    if " and " in made_by["precision"]:
+        log.warning("The shards were run in %s, because some of them overflowed in fp16.", made_by["precision"])
     attributes = first.attrs | made_by | {"shard": [0, 1], "summary": summary}
     with output.staged() as staging:
         write_vectors(staging.path, replace(first, counts=counts, attrs=attributes, _read=merged))
@@ -74,7 +77,7 @@ def _merge_regions(paths: list[Path], output: Output) -> None:
     with output.staged() as staging:
         dtype = attributes["job"]["dtype"]
         job = RegionJob(staging, {"shards": [shard.fingerprint for shard in shards]}, dtype, output.overwrite)
-        job.take(load_records(records[job.done :], dtype), "Merging")
+        job.take(load_records(records[job.done["Merging"] :], dtype), "Merging")
         failures = [failure for shard in shards for failure in shard.attrs["failures"]]
         job.writer.finish(attributes | {"shard": [0, 1], "failures": failures})
 

@@ -51,7 +51,7 @@ class _Source:
 
     @property
     def cache_path(self) -> Path:
-        name = safe_name(self.name) + ("-random" if self.random_weights else "")
+        name = safe_name(self.name) + ("@random" if self.random_weights else "")
         if self.files:
             neighbours = [path for path in _folder_of(self.files).iterdir() if path.is_file()]
             if self.files.is_file():

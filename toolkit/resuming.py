@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import GroundvecError, Stopped
+from .outputs import Output
 from .progress import log
 
 SAVE_EVERY_SECONDS = 25.0
@@ -21,10 +22,29 @@ _SAVING_SHARE = 0.02
 Job = dict[str, Any]  # what decides a result, by names that make sense in a message
 
 
-def differences(job: Mapping[str, Any], other: Mapping[str, Any]) -> str:
-    """The names of the entries that differ, for a message; empty if none does."""
+def differences(job: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
+    """The keys whose values differ."""
     job, other = json.loads(json.dumps([job, other]))
-    return " and ".join(key.replace("_", " ") for key in {**job, **other} if job.get(key) != other.get(key))
+    return [key for key in {**job, **other} if job.get(key) != other.get(key)]
+
+
+def in_words(keys: list[str]) -> str:
+    return " and ".join(key.replace("_", " ") for key in keys)
+
+
+def is_current(output: Output, changes: Callable[[Path], list[str]]) -> bool:
+    """Whether the output is there and differs in nothing from the job at hand. If it differs it needs --overwrite."""
+    if not output.path.exists() or not output.is_ours(output.path):
+        output.check()
+        return False
+    if not (changed := changes(output.path)):
+        log.info("%s is current.", output.path)
+    elif not output.overwrite:
+        raise GroundvecError(
+            f"{output.path} differs from this run in its {in_words(changed)}. "
+            "Choose another folder with -o, or replace it with --overwrite."
+        )
+    return not changed
 
 
 class SavedProgress:
@@ -52,7 +72,7 @@ class SavedProgress:
                 if not (changed := differences(self.job, record["job"])):
                     log.info("Going on from the progress saved in %s.", self.path.parent)
                     return record["state"], {name: saved[name] for name in saved.files}
-            problem = f"was made with other {changed}"
+            problem = f"differs from this job in its {in_words(changed)}"
         except (zipfile.BadZipFile, ValueError, EOFError, KeyError):
             problem = "is damaged"
         if not overwrite:

@@ -2,67 +2,43 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from ..choices import Contexts, DeviceName, FeatureType, Modality, Precision, Split, Subwords
 from ..errors import GroundvecError
 from .cache import safe_name
 from .cluster import open_cluster
-from .corpus.matching import Matcher
 from .corpus.reading import Corpus, CorpusInput
-from .corpus.sampling import describe_sample, draw, sample_output, sample_record, write_sample
-from .detection.photos import distinct_photos
-from .extraction.extract import Extraction
-from .extraction.model import load_model
+from .corpus.sampling import Sampling, sample_output, sample_summary
+from .extraction.job import Extraction
+from .extraction.model import Model, load_model
 from .extraction.settings import Layers, Pooling, choose_layers, require_features
 from .fingerprints import fingerprint
 from .formatting import as_table
 from .inputs.arguments import PathLike, as_list, existing, labelled, stem
-from .inputs.datasets import BUNDLED, Benchmarks, gensim_data, load_benchmarks, load_norms, vocabulary
+from .inputs.datasets import BUNDLED, Benchmarks, PairSets, gensim_data, load_benchmarks, load_norms, vocabulary
 from .inputs.words import Norms, Words, read_words
 from .models import is_built_in
 from .outputs import Output
 from .progress import log
-from .regions.convert import Conversion, UnreadablePhotosError, export_detector
-from .regions.features import FeatureInput, Features
-from .regions.locating import ImageLocator
-from .regions.sources import Source, find_sources
+from .regions.features import FeatureInput
+from .regions.supply import FeatureSupply
 from .report.page import Report
-from .resuming import Job, differences
+from .resuming import is_current
 from .runtime.choosing import device_for
 from .scoring.score import load_for_scoring
 from .scoring.transforms import parse_transform
-from .stores.groups import is_store, read_header, store_output
+from .stores.groups import is_store, store_output
 from .stores.loading import check_labels
-from .stores.regions import RegionStore
 
 _DEMO_CORPUS = "enwiki-latest-pages-articles1.xml-p000000010p000030302-shortened.bz2"
 _DEMO_NOTE = (
     "This is a demo: a few Wikipedia articles and few sentences a word, so the figures are rough.\n"
     "For a real corpus, with a sentence a line: groundvec run corpus.txt -m bert -o study"
 )
-
-
-def _store_job(path: Path) -> Job:
-    return read_header(path)["job"]
-
-
-def _is_current(output: Output, job: Job, recorded: Callable[[Path], Job] = _store_job) -> bool:
-    """Whether the output is there and was made by this job. One from another job needs --overwrite."""
-    if not output.path.exists() or not output.is_ours(output.path):
-        output.check()
-        return False
-    if not (changed := differences(job, recorded(output.path))):
-        log.info("%s is current.", output.path)
-    elif not output.overwrite:
-        raise GroundvecError(
-            f"{output.path} was made with other {changed}. Choose another folder with -o, or replace it with "
-            "--overwrite."
-        )
-    return not changed
 
 
 @dataclass(frozen=True)
@@ -81,59 +57,6 @@ class _Entry:
         return cls(label or default, name if label or isinstance(argument, str) else argument, is_vectors)
 
 
-@dataclass(frozen=True)
-class _FeatureSource:
-    """One `--features`: a store, files to convert, or photos, of which only the sample's are detected."""
-
-    tie: str | None
-    path: Path
-    sources: list[Source]
-    output: Output
-
-    @property
-    def has_photos(self) -> bool:
-        return any(source.photos for source in self.sources)
-
-    def index(self, conversion: Conversion) -> tuple[str | None, list[str], np.ndarray]:
-        """What sampling must know: the images that have features, or will have."""
-        if self.has_photos:
-            keys = [photo.key for photo in distinct_photos([p for source in self.sources for p in source.photos])]
-            return self.tie, keys, np.ones(len(keys))
-        store = self.store(conversion)
-        return self.tie, store.keys, store.counts
-
-    def store(
-        self, conversion: Conversion, sample: pl.DataFrame | None = None, skip_missing: bool = False
-    ) -> RegionStore:
-        if not self.sources:
-            return RegionStore(self.path)
-        wanted = None
-        if self.has_photos and sample is not None:
-            wanted = set((sample.filter(source=self.tie) if self.tie else sample)["image"])
-        conversion = replace(
-            conversion, sources=self.sources, wanted=wanted, detector=conversion.detector if self.has_photos else None
-        )
-        output, kept = self.output, None
-        if is_store(output.path) and differences(conversion.job, _store_job(output.path)) == "images":
-            output, kept = replace(output, overwrite=True), RegionStore(output.path)  # detect only the new ones
-        try:
-            if not _is_current(output, conversion.job):
-                conversion.write(output, kept)
-        except UnreadablePhotosError as error:
-            if not skip_missing:
-                raise GroundvecError(f"{error}\nOr go on without them, with --skip-missing-images.") from error
-        return RegionStore(output.path)
-
-
-def _feature_sources(features: FeatureInput, folder: Path, overwrite: bool) -> list[_FeatureSource]:
-    found = []
-    for number, (tie, name) in enumerate(map(labelled, as_list(features)), 1):
-        path, place = existing(name), folder / ("regions.zarr" if number == 1 else f"regions-{number}.zarr")
-        sources = [] if is_store(path) else find_sources(path)
-        found.append(_FeatureSource(tie, path, sources, store_output(place, "regions", overwrite, [path])))
-    return found
-
-
 def _store_paths(entries: list[_Entry], folder: Path) -> dict[str, Path]:
     check_labels([entry.label for entry in entries])
     paths = {}
@@ -142,6 +65,30 @@ def _store_paths(entries: list[_Entry], folder: Path) -> dict[str, Path]:
         is_plain = name == entry.label and not name.startswith("regions")
         paths[entry.label] = folder / f"{name if is_plain else name + '-' + fingerprint(entry.label)[:6]}.zarr"
     return paths
+
+
+def _load_models(
+    entries: list[_Entry], load: Callable[[PathLike], Model], layers: Layers, pooling: Pooling, has_features: bool
+) -> dict[str, tuple[Model, Pooling]]:
+    """Each model with its own layers. A modality applies only to the models that see images."""
+    for entry in entries:
+        require_features(entry.name, has_features)
+    loaded = {}
+    for entry in entries:
+        model = load(entry.name)
+        require_features(model.manifest, has_features)
+        modality = pooling.modality if model.manifest.region_input else "lang"
+        loaded[entry.label] = model, replace(pooling, layers=choose_layers(layers, model.manifest), modality=modality)
+    return loaded
+
+
+def _sample(sampling: Sampling, output: Output, pair_sets: PairSets) -> Corpus:
+    if not is_current(output, sampling.changes):
+        sampling.write(output, pair_sets)
+        log.info("%s", as_table(sample_summary(output.path)).rstrip())
+    elif sampling.images:
+        sampling.draw()  # only to check the features: an id can collide with one in a row that was not drawn
+    return Corpus(output.path)
 
 
 def run(
@@ -200,79 +147,39 @@ def run(
     targets, ratings = vocabulary(pair_sets) if words is None else read_words(words), load_norms(norms)
     scored = {e.label: load_for_scoring(e.name, pair_sets, transform)[0] for e in entries if e.is_vectors}
     to_run = [entry for entry in entries if not entry.is_vectors]
+    load = partial(
+        load_model,
+        checkpoint=checkpoint,
+        random_weights=random_weights,
+        device=device,
+        precision=precision,
+        threads=threads,
+    )
     if checkpoint and len(to_run) != 1:
         raise GroundvecError(
             "--checkpoint serves one model. Export each with `groundvec export`, and pass the folders."
         )
-    for entry in to_run:
-        require_features(entry.name, bool(as_list(features)))
-    options = {
-        "checkpoint": checkpoint,
-        "random_weights": random_weights,
-        "device": device,
-        "precision": precision,
-        "threads": threads,
-    }
-    loaded = {entry.label: load_model(entry.name, **options) for entry in to_run}  # type: ignore[arg-type]
-    poolings = {}
-    for label, model in loaded.items():
-        require_features(model.manifest, bool(as_list(features)))
-        poolings[label] = Pooling(
-            choose_layers(layers, model.manifest),
-            subwords,
-            contexts,
-            modality if model.manifest.region_input else "lang",
-        )
+    loaded = _load_models(to_run, load, layers, Pooling((), subwords, contexts, modality), bool(as_list(features)))
+    labels = list(loaded)
 
-    sources = _feature_sources(features, folder, overwrite)
-    photos = [existing(images)] if images else [source.path for source in sources if source.has_photos]
-    exported = export_detector(
-        [part for source in sources for part in source.sources], detector, random_weights and not detector
-    )
-    conversion = Conversion([], None, dtype, detector=exported, device=device, ray=ray)
-    index = [source.index(conversion) for source in sources]
-    target = sample_output(folder / "sample.parquet", overwrite, reader.paths)
-    job = {
-        "corpus": reader.fingerprint(),
-        "words": fingerprint(targets),
-        "per_word": per_word,
-        "seed": None if in_order else seed,
-    }
-    # Features change which rows are drawn only by dropping some.
-    job["features"] = (
-        fingerprint([(tie, keys, (counts > 0).tolist()) for tie, keys, counts in index])
-        if skip_missing_images and index
-        else None
-    )
-    locator = ImageLocator(index, Matcher(targets), skip_missing_images) if index else None
-    if not _is_current(target, job, lambda path: (sample_record(path) or {})["job"]):
-        rows, totals = draw(reader, targets, per_word, None if in_order else seed, locator)
-        write_sample(target, rows, totals, table := describe_sample(rows, targets, pair_sets, totals), job)
-        log.info("%s", as_table(table).rstrip())
-    elif locator:  # an id can collide with one in a row that was not drawn
-        for chunk in reader.chunks():
-            locator.usable(chunk)
-    sample = Corpus(target.path)
-    region_stores = [
-        source.store(conversion, pl.read_parquet(target.path, glob=False), skip_missing_images) for source in sources
-    ]
-    regions = Features(region_stores, [source.tie for source in sources]) if sources else None
+    supply = FeatureSupply(features, folder, overwrite, dtype, detector, random_weights, device, ray)
+    photos = [existing(images)] if images else supply.photo_paths
+    sampling = Sampling(reader, targets, per_word, None if in_order else seed, supply.index, skip_missing_images)
+    sample = _sample(sampling, sample_output(folder / "sample.parquet", overwrite, reader.paths), pair_sets)
+    regions = supply.features_for(pl.concat(sample.chunks()), skip_missing_images)
 
     with open_cluster(ray if loaded else False, device_for(device, precision)) as cluster:
         # Every job is checked before any runs, and each is dropped once done, with its weights.
         jobs = []
-        for label, pooling in poolings.items():
-            extraction = Extraction(
-                loaded.pop(label), sample, targets, pooling, regions, skip_missing_images, cluster=cluster
-            )
-            if not _is_current(
-                store := store_output(stores[label], "vectors", overwrite, reader.paths), extraction.job
-            ):
-                jobs.append((extraction, store))
+        for label in labels:
+            model, pooling = loaded.pop(label)
+            job = Extraction(model, sample, targets, pooling, regions, skip_missing_images, cluster=cluster)
+            store = store_output(stores[label], "vectors", overwrite, reader.paths)
+            if not is_current(store, job.changes):
+                jobs.append(partial(job.run, store))
         while jobs:
-            extraction, store = jobs.pop(0)
-            extraction.run(store)
-    scored |= {label: load_for_scoring(stores[label], pair_sets, transform)[0] for label in poolings}
+            jobs.pop(0)()
+    scored |= {label: load_for_scoring(stores[label], pair_sets, transform)[0] for label in labels}
     vectors = [replace(scored[entry.label], label=entry.label) for entry in entries]
     best = page.write(vectors, pair_sets, ratings, sample, photos, seed % 2**64, keep_if_current=True).best
     if is_demo:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +11,34 @@ import polars as pl
 
 from ...errors import GroundvecError, first_line, some
 from .. import limits
+from ..inputs.arguments import as_list
 from ..inputs.tables import Table, column_key, read_table
 from ..inputs.text import numbered_lines, open_bytes, parse_json, read_json_document
+from .image_ids import image_key
 
-Caption = tuple[str, str]  # the text, and the image as written ("" for none)
+Caption = tuple[str, str, str | None]  # the text, the image as written ("" for none), and the source if known
 TEXT_COLUMNS = ("text", "caption", "captions", "sentence", "sentences", "prompt", "description", "comment", "raw")
-_IMAGE_COLUMNS = (  # in order of preference
-    *("imageid", "imgid", "photoflickrid", "cocoid", "photoid", "image", "imgpath", "imagepath", "filename"),
-    *("imagename", "imagefile", "img", "photo", "filepath"),
+# In order of preference. In Karpathy's splits `imgid` is only a running number.
+_IMAGE_COLUMNS = (
+    *("imageid", "photoflickrid", "cocoid", "photoid", "image", "imgpath", "imagepath", "filename", "imagename"),
+    *("imagefile", "img", "photo", "imgid", "filepath"),
 )
+_SOURCE_OF_COLUMN = {"photoflickrid": "vist", "cocoid": "coco"}
 _CHUNK_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """The places of a file's columns."""
+
+    text: int
+    image: int | None
+    source: int | None
+    is_sample: bool  # in other files, a `source` column may mean anything
+    usual_source: str | None
+
+    def source_of(self, written: object) -> str | None:
+        return str(written) if written and (self.is_sample or written in ("coco", "vist")) else self.usual_source
 
 
 @dataclass(frozen=True)
@@ -35,34 +53,35 @@ class Columns:
         wanted = [column_key(self.text)] if self.text else ["originaltext"] if "originaltext" in keys else TEXT_COLUMNS
         return [place for place, key in enumerate(keys) if key in wanted]
 
-    def find(self, names: Sequence[str], where: object) -> tuple[int, int | None]:
+    def find(self, names: Sequence[str], where: object) -> _Layout:
         keys, listing = [column_key(name) for name in names], some(filter(None, names), 12)
         if len(texts := self.text_candidates(keys)) != 1:
             raise GroundvecError(f"{where}: cannot tell which of {listing} is the text. Name it with --text-column.")
         if self.image and column_key(self.image) not in keys:
             raise GroundvecError(f"{where} has no column {self.image}; it has {listing}.")
         wanted = [column_key(self.image)] if self.image else _IMAGE_COLUMNS
-        return texts[0], next((keys.index(key) for key in wanted if key in keys), None)
+        image = next((keys.index(key) for key in wanted if key in keys), None)
+        source = keys.index("source") if "source" in keys else None
+        usual = None if image is None else _SOURCE_OF_COLUMN.get(keys[image])
+        return _Layout(texts[0], image, source, {"text", "image", "source"} <= set(keys), usual)
+
+    def is_header(self, line: str) -> bool:
+        """Whether a line of what looks like plain text heads a table, as in Flickr8k's captions.txt."""
+        keys = [column_key(cell) for cell in re.split(r"[\t,;|]", line)]
+        has_image = "\t" in line or self.image or any(key in _IMAGE_COLUMNS for key in keys)
+        return len(keys) > 1 and bool(has_image and self.text_candidates(keys))
 
 
-@dataclass(frozen=True)
-class Captions:
-    source: str | None  # where the file's layout reveals it
-    rows: Iterator[Caption]
-
-    def frames(self) -> Iterator[pl.DataFrame]:
-        while chunk := list(islice(self.rows, _CHUNK_ROWS)):
-            texts, images = zip(*chunk, strict=True)
-            yield pl.DataFrame({"text": texts, "image": images}, {"text": pl.String, "image": pl.String})
+def frames(captions: Iterator[Caption]) -> Iterator[pl.DataFrame]:
+    while chunk := list(islice(captions, _CHUNK_ROWS)):
+        yield pl.DataFrame(
+            list(zip(*chunk, strict=True)), dict.fromkeys(("text", "image", "source"), pl.String), orient="col"
+        )
 
 
-def _source_of(image_column: str) -> str | None:
-    return {"photoflickrid": "vist", "cocoid": "coco"}.get(column_key(image_column))
-
-
-def _from_table(table: Table, columns: Columns) -> Captions:
+def _from_table(table: Table, columns: Columns) -> Iterator[Caption]:
     if not (head := table.head()):
-        return Captions(None, iter(()))
+        return iter(())
     wide = any(row.filled > 1 and not row.is_comment for row in head)
 
     def is_header(keys: list[str]) -> bool:
@@ -76,53 +95,44 @@ def _from_table(table: Table, columns: Columns) -> Captions:
             f"no header names a text column ({columns.text or ', '.join(TEXT_COLUMNS[:4])}, …). Add one, or "
             "use --text-column.",
         )
-    text, image = columns.find(header.cells, table.name)
+    layout = columns.find(header.cells, table.name)
 
     def rows() -> Iterator[Caption]:
         for row in table.body():
-            if row.is_comment and (text or row.filled < header.filled):  # a caption may well start with #
+            if row.is_comment and (layout.text or row.filled < header.filled):  # a caption may well start with #
                 continue
-            if len(row.cells) <= text:
+            if len(row.cells) <= layout.text:
                 raise table.error(row, "fewer fields than the header has.")
-            yield row.cells[text], "" if image is None else row.cell(image)
+            source = layout.source_of(None if layout.source is None else row.cell(layout.source))
+            yield row.cells[layout.text], "" if layout.image is None else row.cell(layout.image), source
 
-    return Captions(None if image is None else _source_of(header.cells[image]), rows())
+    return rows()
 
 
-def table_captions(path: Path, columns: Columns) -> Captions:
+def table_captions(path: Path, columns: Columns) -> Iterator[Caption]:
     return read_table(path, lambda table: _from_table(table, columns))
 
 
-def _from_records(records: Iterable[tuple[str, Any]], columns: Columns, source: str | None = None) -> Captions:
-    """Records with their places. The text may be a list of captions, or of objects that hold one."""
-    records = iter(records)
-    if (first := next(records, None)) is None:
-        return Captions(None, iter(()))
-    layouts: dict[tuple[str, ...], tuple[str, str | None]] = {}
+def _whole(text: object) -> str:
+    """JSON can spell half a surrogate pair, which is no character."""
+    return "" if text is None else str(text).encode(errors="replace").decode()
 
-    def fields(where: str, record: Any) -> tuple[str, str | None]:
+
+def _from_records(records: Iterable[tuple[str, Any]], columns: Columns, source: str | None = None) -> Iterator[Caption]:
+    """Records with their places. The text may be a list of captions, or of objects that hold one."""
+    layouts: dict[tuple[str, ...], _Layout] = {}
+    for where, record in records:
+        record = {columns.text or "text": record} if isinstance(record, str) else record
         if not isinstance(record, dict):
             raise GroundvecError(f"{where}: expected an object with a caption, not {str(record)[:40]!r}.")
-        if (names := tuple(record)) not in layouts:
-            text, image = columns.find(names, where)
-            layouts[names] = names[text], None if image is None else names[image]
-        return layouts[names]
-
-    def rows() -> Iterator[Caption]:
-        for where, record in chain([first], records):
-            if isinstance(record, str):
-                record = {columns.text or "text": record}
-            text, image = fields(where, record)
-            name = "" if image is None or record[image] is None else str(record[image])
-            for caption in record[text] if isinstance(record[text], list) else [record[text]]:
-                caption = caption.get("raw", caption) if isinstance(caption, dict) else caption
-                if caption is not None and not isinstance(caption, str):
-                    raise GroundvecError(f"{where}: the caption {str(caption)[:40]!r} is not text.")
-                # JSON can spell half a surrogate pair, which is no character.
-                yield (caption or "").encode(errors="replace").decode(), name.encode(errors="replace").decode()
-
-    image = None if isinstance(first[1], str) else fields(*first)[1]
-    return Captions(source or _source_of(image or ""), rows())
+        names, values = tuple(record), list(record.values())
+        layout = layouts.get(names) or layouts.setdefault(names, columns.find(names, where))
+        image, written = ("" if place is None else _whole(values[place]) for place in (layout.image, layout.source))
+        for caption in text if isinstance(text := values[layout.text], list) else [text]:
+            caption = caption.get("raw", caption) if isinstance(caption, dict) else caption
+            if caption is not None and not isinstance(caption, str):
+                raise GroundvecError(f"{where}: the caption {str(caption)[:40]!r} is not text.")
+            yield _whole(caption), image, source or layout.source_of(written)
 
 
 def _holds_json_lines(path: Path) -> bool:
@@ -132,46 +142,57 @@ def _holds_json_lines(path: Path) -> bool:
     return bool(re.match(rb"[^\[{]*\{[^\r\n]*\}\s*[\r\n]\s*\{", opening))
 
 
-def _from_json_lines(path: Path, columns: Columns) -> Captions:
+def _from_json_lines(path: Path, columns: Columns) -> Iterator[Caption]:
     lines = ((number, line) for number, line in numbered_lines(path) if line.strip())
     return _from_records(
         ((f"{path}, line {number}", parse_json(line, path, number)) for number, line in lines), columns
     )
 
 
-def json_captions(path: Path, columns: Columns) -> Captions:
+def _annotations(document: dict[str, Any], columns: Columns) -> tuple[list[Any], Columns, str | None]:
+    """The records of COCO's and VIST's schema, the columns to read from them, and `coco` if it is COCO itself."""
+    # VIST wraps each annotation in a list.
+    records = [
+        record for entry in document["annotations"] for record in (entry if isinstance(entry, list) else [entry])
+    ]
+    if not all(isinstance(record, dict) and "image_id" in record for record in records):
+        return records, columns, None
+    images = [image for image in as_list(document.get("images")) if isinstance(image, dict) and "file_name" in image]
+    files = {str(image.get("id")): str(image["file_name"]) for image in images}
+    if all(image_key(number) == image_key(name) for number, name in files.items()):
+        return records, columns, "coco"
+    # Other collections borrow the schema and number their photos as they like, so their names are what counts.
+    named = [record | {"file_name": files.get(str(record["image_id"]))} for record in records]
+    return named, Columns(columns.text, columns.image or "file_name"), None
+
+
+def json_captions(path: Path, columns: Columns) -> Iterator[Caption]:
     if _holds_json_lines(path):
         return _from_json_lines(path, columns)
     document, source = read_json_document(path), None
     if isinstance(document, dict) and isinstance(document.get("annotations"), list):
-        # VIST wraps each annotation in a list.
-        nested = [entry if isinstance(entry, list) else [entry] for entry in document["annotations"]]
-        document = [record for entry in nested for record in entry]
-        source = "coco" if document and isinstance(document[0], dict) and "image_id" in document[0] else None
-    elif isinstance(document, dict) and isinstance(document.get("images"), list):
-        # Karpathy's own files, in which `imgid` is only a running number.
-        document, columns = document["images"], Columns(columns.text, columns.image or "filename")
-    elif not isinstance(document, list):
-        document = [document]
-    return _from_records(((f"{path}, record {number}", r) for number, r in enumerate(document, 1)), columns, source)
+        document, columns, source = _annotations(document, columns)
+    elif isinstance(document, dict) and isinstance(document.get("images"), list):  # Karpathy's own files
+        document = document["images"]
+    records = ((f"{path}, record {number}", record) for number, record in enumerate(as_list(document), 1))
+    return _from_records(records, columns, source)
 
 
 def frame_chunks(frame: pl.LazyFrame, columns: Columns, where: object) -> Iterator[pl.DataFrame]:
-    """Chunks with `text` and `image`, and with `source` if the frame is a sample or its image column reveals one."""
     try:
         schema = frame.collect_schema()
-        names = schema.names()
-        text, image = columns.find(names, where)
-        selection = [
-            pl.nth(text).alias("text"),
-            (pl.lit("") if image is None else pl.nth(image)).cast(pl.String).alias("image"),
-        ]
-        if names == ["text", "image", "source"]:
-            selection.append(pl.col("source").cast(pl.String))
-        elif image is not None and (source := _source_of(names[image])):
-            selection.append(pl.lit(source).alias("source"))
-        frame = frame.select(selection)
-        frame = frame.explode("text") if isinstance(schema[names[text]], pl.List) else frame
+        layout = columns.find(schema.names(), where)
+        image, written = (
+            pl.lit(None, pl.String) if place is None else pl.nth(place).cast(pl.String)
+            for place in (layout.image, layout.source)
+        )
+        source = (
+            pl.when(written.is_in(["coco", "vist"]) | layout.is_sample)
+            .then(written)
+            .otherwise(pl.lit(layout.usual_source, pl.String))
+        )
+        frame = frame.select(text=pl.nth(layout.text), image=image, source=source)
+        frame = frame.explode("text") if isinstance(schema.dtypes()[layout.text], pl.List) else frame
         yield from frame.cast({"text": pl.String}).collect_batches(chunk_size=_CHUNK_ROWS)
     except pl.exceptions.PolarsError as error:
         raise GroundvecError(f"{where} cannot be read as captions: {first_line(error)}") from error

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import regex
 
+from ...errors import GroundvecError
 from ...kernels.matching import LETTER, OTHER, SPACE, UNSEEN, UNSPACED, find_words
 
 _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Bopomofo}\p{Yi}\p{Tibetan}\p{Line_Break=SA}ーｰ]")
@@ -60,3 +61,8 @@ class Matcher:
         holds = np.zeros(len(texts), bool)
         holds[self.find(texts)["row"].to_numpy()] = True
         return holds
+
+
+def no_word_error(words: int, corpus: str, needs_features: bool) -> GroundvecError:
+    rows = " in a row that has features" if needs_features else ""
+    return GroundvecError(f"None of the {words:,} target words occurs in {corpus}{rows}.")

@@ -13,7 +13,7 @@ from ...errors import GroundvecError
 from .. import limits
 from ..fingerprints import file_fingerprint, fingerprint
 from ..inputs.arguments import PathLike, as_list, existing, extension, labelled, stem
-from ..inputs.tables import TABLES, column_key
+from ..inputs.tables import TABLES
 from ..inputs.text import numbered_lines
 from . import captions, prose
 from .image_ids import caption_image
@@ -54,9 +54,7 @@ class _File:
         return prose.holds_paragraphs(self.path) if self.split == "auto" else self.split == "sentences"
 
     def _has_header(self) -> bool:
-        """Spreadsheets save tab-separated tables as .txt."""
-        cells = next((line for _, line in numbered_lines(self.path) if line.strip()), "").split("\t")
-        return len(cells) > 1 and bool(self.columns.text_candidates([column_key(cell) for cell in cells]))
+        return self.columns.is_header(next((line for _, line in numbered_lines(self.path) if line.strip()), ""))
 
     def _raw_chunks(self) -> Iterator[pl.DataFrame]:
         kind = extension(self.path)
@@ -66,9 +64,8 @@ class _File:
             for sentences in prose.wikipedia_sentences(self.path, language):
                 yield pl.Series("text", sentences, pl.String).to_frame()
         elif kind in _JSON or kind in TABLES or self._has_header():
-            read = (captions.json_captions if kind in _JSON else captions.table_captions)(self.path, self.columns)
-            for frame in read.frames():
-                yield frame.with_columns(source=pl.lit(read.source, pl.String))
+            read = captions.json_captions if kind in _JSON else captions.table_captions
+            yield from captions.frames(read(self.path, self.columns))
         else:
             for sentences in prose.text_sentences(self.path, self._splits):
                 yield pl.Series("text", sentences, pl.String).to_frame()

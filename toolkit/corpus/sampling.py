@@ -3,6 +3,8 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +20,10 @@ from ..inputs.words import Words
 from ..machine import prefetched
 from ..outputs import Output
 from ..progress import ProgressBar, log
-from ..regions.features import FeatureInput, open_features
+from ..regions.features import FeatureInput, ImageIndex, open_features
 from ..regions.locating import ImageLocator
-from ..resuming import Job
-from .matching import Matcher
+from ..resuming import Job, differences
+from .matching import Matcher, no_word_error
 from .reading import SCHEMA, Corpus, CorpusInput
 
 _METADATA_KEY = "groundvec"
@@ -70,28 +72,6 @@ class _Quotas:
         return self._rows[0].drop("key")
 
 
-def draw(
-    corpus: Corpus, words: Sequence[str], per_word: int, seed: int | None, locator: ImageLocator | None
-) -> tuple[pl.DataFrame, dict[str, int]]:
-    """The sample, and the corpus's rows per source. Without a seed, rows count in the corpus's order."""
-    if per_word < 1:
-        raise GroundvecError(f"--per-word must be 1 or more, not {per_word}.")
-    matcher, quotas, totals, read = Matcher(words), _Quotas(len(words), per_word), Counter[str](), 0
-    with ProgressBar("Sampling", None, "rows") as bar:
-        for chunk in prefetched(corpus.chunks()):
-            numbers = np.arange(read, read := read + chunk.height, dtype=np.uint64)
-            totals.update(dict(chunk.group_by("source", maintain_order=True).len().iter_rows()))
-            chunk = chunk.with_columns(key=numbers if seed is None else row_hashes(numbers, seed))
-            chunk = locator.usable(chunk).drop("position") if locator else chunk
-            quotas.offer(chunk, matcher.find(chunk["text"]))
-            bar.update(read)
-    if locator:
-        locator.report_skipped()
-    if not (rows := quotas.prune()).height:
-        raise GroundvecError(f"None of the {len(words):,} target words occurs in {corpus.name}.")
-    return rows, totals
-
-
 def describe_sample(
     rows: pl.DataFrame, words: Sequence[str], pair_sets: PairSets, totals: dict[str, int]
 ) -> pl.DataFrame:
@@ -137,10 +117,54 @@ def sample_output(path: Path, overwrite: bool, inputs: Iterable[Path]) -> Output
     return Output(path, overwrite, lambda found: sample_record(found) is not None, inputs)
 
 
-def write_sample(output: Output, rows: pl.DataFrame, totals: dict[str, int], table: pl.DataFrame, job: Job) -> None:
-    record = {"format_version": 1, "job": job, "corpus_rows": totals, "summary": table.to_dicts()}
-    with output.staged() as staging, staging.path.open("wb") as file:
-        rows.write_parquet(file, metadata={_METADATA_KEY: json.dumps(record)})
+@dataclass(frozen=True)
+class Sampling:
+    """A `sample` command whose inputs are known, so that `run` can ask whether a sample is current."""
+
+    corpus: Corpus
+    words: list[str]
+    per_word: int
+    seed: int | None  # None for the corpus's own order
+    images: ImageIndex
+    skip_missing_images: bool
+
+    @cached_property
+    def job(self) -> Job:
+        # Features change which rows are drawn only by dropping some.
+        dropping = [(tie, keys, (counts > 0).tolist()) for tie, keys, counts in self.images if self.skip_missing_images]
+        settings = {"per_word": self.per_word, "seed": self.seed, "features": fingerprint(dropping)}
+        return {"corpus": self.corpus.fingerprint(), "words": fingerprint(self.words)} | settings
+
+    def changes(self, path: Path) -> list[str]:
+        return differences(self.job, (sample_record(path) or {})["job"])
+
+    def draw(self) -> tuple[pl.DataFrame, dict[str, int]]:
+        """The sample, and the corpus's rows per source."""
+        if self.per_word < 1:
+            raise GroundvecError(f"--per-word must be 1 or more, not {self.per_word}.")
+        matcher, quotas, totals, read = Matcher(self.words), _Quotas(len(self.words), self.per_word), Counter[str](), 0
+        locator = ImageLocator(self.images, matcher, self.skip_missing_images) if self.images else None
+        with ProgressBar("Sampling", None, "rows") as bar:
+            for chunk in prefetched(self.corpus.chunks()):
+                numbers = np.arange(read, read := read + chunk.height, dtype=np.uint64)
+                totals.update(dict(chunk.group_by("source", maintain_order=True).len().iter_rows()))
+                chunk = chunk.with_columns(key=numbers if self.seed is None else row_hashes(numbers, self.seed))
+                chunk = locator.usable(chunk).drop("position") if locator else chunk
+                quotas.offer(chunk, matcher.find(chunk["text"]))
+                bar.update(read)
+        if locator:
+            locator.report_skipped()
+        if not (rows := quotas.prune()).height:
+            raise no_word_error(len(self.words), self.corpus.name, locator is not None)
+        return rows, totals
+
+    def write(self, output: Output, pair_sets: PairSets) -> pl.DataFrame:
+        rows, totals = self.draw()
+        summary = describe_sample(rows, self.words, pair_sets, totals).to_dicts()
+        record = {"format_version": 1, "job": self.job, "corpus_rows": totals, "summary": summary}
+        with output.staged() as staging, staging.path.open("wb") as file:
+            rows.write_parquet(file, metadata={_METADATA_KEY: json.dumps(record)})
+        return rows
 
 
 def sample(
@@ -170,12 +194,12 @@ def sample(
         if target.path.suffix.lower() != ".parquet":
             raise GroundvecError(f"A sample is a Parquet file, so its name must end in .parquet, unlike {output}.")
         target.check()
-    targets = target_words(words, benchmarks)
-    locator = ImageLocator.over(open_features(features), Matcher(targets), skip_missing_images)
-    rows, totals = draw(reader, targets, per_word, None if in_order else seed, locator)
-    if target:
-        pair_sets = load_benchmarks(benchmarks if as_list(benchmarks) else benchmarks_at_hand())
-        log.info("Pairs are counted in %s.", ", ".join(pair_sets))
-        job = {"words": fingerprint(targets), "per_word": per_word, "seed": None if in_order else seed}
-        write_sample(target, rows, totals, describe_sample(rows, targets, pair_sets, totals), job)
+    targets, regions = target_words(words, benchmarks), open_features(features)
+    index = regions.index if regions else []
+    sampling = Sampling(reader, targets, per_word, None if in_order else seed, index, skip_missing_images)
+    if not target:
+        return sampling.draw()[0]
+    pair_sets = load_benchmarks(benchmarks if as_list(benchmarks) else benchmarks_at_hand())
+    rows = sampling.write(target, pair_sets)
+    log.info("Wrote %s. Pairs are counted in %s.", output, ", ".join(pair_sets))
     return rows

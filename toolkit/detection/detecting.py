@@ -45,7 +45,9 @@ def _detect(detector: Detector, photos: list[Photo], dtype: str) -> Iterator[Loa
             if isinstance(pixels, GroundvecError):
                 yield Loaded(failure=str(pixels))
             else:
-                yield Loaded(stored_image(photo.key, str(photo), detector.detect(pixels).regions, dtype))
+                yield Loaded(
+                    stored_image(photo.key, str(photo), detector.detect(pixels).regions, dtype, photo.checksum())
+                )
 
 
 _worker_detector = lru_cache(maxsize=1)(DetectorChoice.load)

@@ -55,7 +55,7 @@ class Detector:
         self.exported, self.device = ExportedDetector.load(folder), device
         self._dtype = np.float16 if precision == "fp16" else np.float32
         trunk, head = self.exported.graphs(precision)
-        self._trunk, self._head = device.open(trunk, alone=True), device.open(head)
+        self._trunk, self._head = device.open(trunk, split_batches=True), device.open(head)
         self._batch = device.batch_regions
 
     def _run_trunk(self, pixels: np.ndarray) -> dict[str, Array]:

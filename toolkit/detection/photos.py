@@ -2,6 +2,7 @@
 
 import io
 import warnings
+import zlib
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -43,6 +44,9 @@ class Photo:
         size = archive.getinfo(self.member).file_size if archive else self.path.stat().st_size
         limits.check_limit(size, limits.LOADED_BYTES, self, "bytes")
         return archive.read(self.member) if archive else self.path.read_bytes()
+
+    def checksum(self) -> int:
+        return zlib.crc32(self.content())
 
     def decode(self) -> Image.Image:
         """Upright RGB, without alpha."""

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from ...choices import Modality, Subwords
-from ...errors import GroundvecError, NonFiniteError
+from ...errors import GroundvecError
 from ...export.manifest import Manifest
 from ..corpus.matching import Matcher
 from ..corpus.reading import plain_text, tidy_rows
@@ -19,10 +19,10 @@ from ..models import export_model
 from ..progress import Timings, log
 from ..regions.features import FeatureInput, Features, ImageArrays, RegionArrays, open_features
 from ..regions.locating import ImageLocator
-from .job import Position, Work
 from .model import Model
 from .settings import Layers, Pooling, check_features, choose_layers
-from .windows import WINDOW_SIZES, image_windows, in_turn, with_regions
+from .windows import WINDOW_SIZES, in_turn, windows_of, with_regions
+from .work import Position, Work
 
 _SMALL_JOB_CHARACTERS = 2000  # about one batch
 
@@ -52,18 +52,15 @@ def _images(images: list[Any], features: FeatureInput) -> tuple[list[str], Featu
     return names, Features([RegionArrays(dict(zip(names, images, strict=True)))], [None])
 
 
-def _windows(rows: pl.DataFrame, size: int) -> list[pl.DataFrame]:
-    if "position" in rows.columns:
-        return image_windows(rows, size)
-    numbers = (rows["text"].str.len_bytes().cast(pl.Int64) + 16).cum_sum() // size
-    return rows.with_columns(window=numbers).partition_by("window", include_key=False)
-
-
 def _run(work: Work, rows: pl.DataFrame) -> tuple[np.ndarray, pl.DataFrame]:
     """The distinct occurrence vectors, and a row for each occurrence that says which `vector` is its own."""
     model, pooling = work.model, work.pooling
-    frames = _windows(rows, WINDOW_SIZES[model.device.name])
-    runner = model.runner(pooling, work.features, alone=rows["text"].str.len_bytes().sum() < _SMALL_JOB_CHARACTERS)
+    frames = windows_of(rows, WINDOW_SIZES[model.device.name])
+    if not frames:
+        raise GroundvecError("None of the sentences has its image in the features.")
+    runner = model.runner(
+        pooling, work.features, split_batches=rows["text"].str.len_bytes().sum() < _SMALL_JOB_CHARACTERS
+    )
     position, inputs = Position(), [frame.drop("sentence") for frame in frames]
     vectors = [np.empty((0, len(pooling.layers), pooling.width(model.manifest)), np.float32)]
     found, before = [], 0
@@ -121,7 +118,8 @@ def embed(
         rows = rows.with_columns(
             word=pl.Series([numbers.get(normal_word(word), -1) for word in targets], dtype=pl.Int32)
         )
-    if regions and (locator := ImageLocator.over(regions, matcher, skip_missing=False)):
+    if regions:
+        locator = ImageLocator(regions.index, matcher, skip_missing=False)
         named = rows.with_columns(image=pl.Series(names or [None] * len(written), dtype=pl.String))
         captions = tidy_rows(named, regions.ties[0] or "the sentences")
         rows = with_regions(locator.usable(rows.with_columns(captions["image"], captions["source"])), regions).drop(
@@ -129,12 +127,7 @@ def embed(
         )
     pooling = Pooling(choose_layers(layers, model.manifest), subwords, "mean", modality)
     work = Work(model, matcher, pooling, regions, Timings())
-    try:
-        vectors, found = _run(work, rows)
-    except NonFiniteError:
-        if not model.widen(model.device.name):
-            raise
-        vectors, found = _run(work, rows)
+    vectors, found = model.retrying_in_fp32(lambda: _run(work, rows), model.device.name)
     indent = (written.str.len_chars() - written.str.strip_chars_start().str.len_chars()).gather(found["sentence"])
     frame = found.select(
         "sentence", pl.Series("word", vocabulary).gather(found["word"]), pl.col("start", "stop") + indent

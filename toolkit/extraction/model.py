@@ -1,10 +1,13 @@
 """A loaded model, which can be used for any number of jobs."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from ...choices import DeviceName, Precision
+from ...errors import NonFiniteError
 from ...export.graphs import Request, derive_graphs
 from ...export.manifest import Manifest
 from ...export.weights import Weights
@@ -18,6 +21,7 @@ from .planning import Planner
 from .running import Runner
 from .settings import Pooling
 
+T = TypeVar("T")
 _RUNNERS_KEPT = 3  # each holds a copy of the weights
 
 
@@ -47,21 +51,28 @@ class Model:
     def precision_on(self, device: str) -> str:
         return "fp32" if self._overflowed else precision_on(device, self.requested_precision)
 
-    def widen(self, device: str) -> bool:
-        """After an overflow: change to fp32 if the precision was left to us, and say whether that is a change."""
-        if changes := self.requested_precision == "auto" and self.precision_on(device) == "fp16":
-            log.warning("%s overflows in fp16, so it runs in fp32.", self.manifest.origin.name)
-            self._overflowed = True
-        return changes
+    def widen(self) -> None:
+        """From now on run in fp32, if the precision was left to us."""
+        self._overflowed = self.requested_precision == "auto"
+
+    def retrying_in_fp32(self, job: Callable[[], T], device: str) -> T:
+        try:
+            return job()
+        except NonFiniteError:
+            if self.requested_precision != "auto" or self.precision_on(device) != "fp16":
+                raise
+        log.warning("%s overflows in fp16, so it starts again in fp32.", self.manifest.origin.name)
+        self.widen()
+        return job()
 
     def runner(
-        self, pooling: Pooling, features: Features | None, alone: bool = False, trace: Path | None = None
+        self, pooling: Pooling, features: Features | None, split_batches: bool = False, trace: Path | None = None
     ) -> Runner:
-        """`alone` is for a job too small to give each core a batch: its batches are then split over the cores."""
+        """`split_batches` spreads each batch over the cores, for a job too small to give each core its own."""
         precision = self.precision_on(self.device.name)
         feature_type = features.dtype.name if features and self.manifest.region_input else "float32"
         request = Request(pooling.layers, precision, pooling.modality, feature_type, self.device.name == "cuda")
-        key = request, alone and self.device.workers > 1
+        key = request, split_batches and self.device.workers > 1
         if trace or key not in self._runners:
             weights = Weights(self.folder, self.manifest.tensors)
             if precision == "int8":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +17,15 @@ from .planning import Plan, bounds_of, ranges
 from .settings import Pooling, reduction
 
 
+def _distinct(sizes: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct (size, place) pairs, by size: their sizes, their places, and which one each given pair is."""
+    keys, owner = np.unique(sizes << 40 | places, return_inverse=True)
+    return keys >> 40, keys & (1 << 40) - 1, owner
+
+
 def images_of(plan: Plan, first: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The distinct images of the units from `first` on, by region count: their counts, positions, and each unit's."""
-    keys = plan.unit_regions[first:] << 40 | plan.unit_images[first:]
-    distinct, owner = np.unique(keys, return_inverse=True)
-    return distinct >> 40, distinct & (1 << 40) - 1, owner
+    """The distinct images of the units from `first` on: their region counts, their positions, and each unit's."""
+    return _distinct(plan.unit_regions[first:], plan.unit_images[first:])
 
 
 @dataclass(frozen=True)
@@ -47,8 +52,9 @@ class Step:
 
 @dataclass(frozen=True)
 class _Staged:
-    """What the text-only and image-only graphs made of a window, and where each unit's rows start in that."""
+    """What the text-only and image-only graphs made of the units from `first` on, and where each one's rows start."""
 
+    first: int = 0
     values: dict[str, Array] = field(default_factory=dict)
     starts: dict[str, np.ndarray] = field(default_factory=dict)
 
@@ -57,12 +63,14 @@ class Runner:
     """A model's graphs for one request, loaded on a device."""
 
     def __init__(
-        self, manifest: Manifest, graphs: Graphs, device: Device, alone: bool, trace: Path | None = None
+        self, manifest: Manifest, graphs: Graphs, device: Device, split_batches: bool, trace: Path | None = None
     ) -> None:
         self.manifest, self.graphs, self.device = manifest, graphs, device
-        self.alone = alone
+        self.split_batches = split_batches
         parts = {"main": graphs.main} | {name: stage.graph for name, stage in graphs.stages.items()}
-        self.sessions = {name: device.open(graph, alone, trace and trace / name) for name, graph in parts.items()}
+        self.sessions = {
+            name: device.open(graph, split_batches, trace and trace / name) for name, graph in parts.items()
+        }
         self._broken = device.keep(np.zeros(1, np.int32))
 
     def check_finite(self) -> None:
@@ -99,46 +107,46 @@ class Runner:
         return values, bounds[:-1]
 
     def _map(self, function: Callable, items: Iterable) -> Generator:
-        return (function(item) for item in items) if self.alone else self.device.map(function, items)
+        return (function(item) for item in items) if self.split_batches else self.device.map(function, items)
 
-    def _stage(self, window: Window, tokens: int, timings: Timings) -> _Staged:
-        plan, first, staged = window.plan, window.first, _Staged()
+    def _stage_text(
+        self, plan: Plan, units: slice, tokens: int, timings: Timings
+    ) -> tuple[dict[str, Array], np.ndarray]:
+        lengths, starts, owner = _distinct(plan.unit_lengths[units], plan.unit_starts[units])
 
-        def add(
-            part: str, owner: np.ndarray, rows: np.ndarray, batches: Iterable[slice], inputs: Callable[[slice], Inputs]
-        ) -> None:
-            values, starts = self._run_stage(part, rows, list(batches), inputs, timings)
-            staged.values.update(values)
-            staged.starts[part] = np.concatenate([np.zeros(first, np.int64), starts[owner]])
+        def inputs(batch: slice) -> Inputs:
+            return text_inputs(plan.pieces, starts[batch], lengths[batch], self.manifest.framing)
 
+        batches = cut(lengths, np.zeros_like(lengths), tokens, self.graphs.pads_text)
+        values, places = self._run_stage("text", lengths, list(batches), inputs, timings)
+        return values, places[owner]
+
+    def _stage_regions(
+        self, window: Window, units: slice, tokens: int, timings: Timings
+    ) -> tuple[dict[str, Array], np.ndarray]:
+        image, regions = self.manifest.region_input, window.regions
+        assert image and regions
+        all_counts, _, owners = images_of(window.plan, window.first)
+        images, owner = np.unique(owners[units.start - window.first : units.stop - window.first], return_inverse=True)
+        counts, starts = all_counts[images], bounds_of(all_counts)[images]
+
+        def inputs(batch: slice) -> Inputs:
+            rows = ranges(starts[batch], counts[batch])
+            adjacent = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] == len(rows) - 1 else rows  # saves a copy
+            return region_inputs(regions[0][adjacent], regions[1][adjacent], int(counts[batch.start]), image)
+
+        batches = cut(counts, np.zeros_like(counts), tokens, False)
+        values, places = self._run_stage("region", counts + bool(image.global_region), list(batches), inputs, timings)
+        return values, places[owner]
+
+    def _stage(self, window: Window, units: slice, tokens: int, timings: Timings) -> _Staged:
+        staged = _Staged(units.start)
         if "text" in self.graphs.stages:
-            keys, owner = np.unique(plan.unit_lengths[first:] << 40 | plan.unit_starts[first:], return_inverse=True)
-            lengths, starts = keys >> 40, keys & (1 << 40) - 1
-            batches = cut(lengths, np.zeros_like(lengths), tokens, self.graphs.pads_text)
-            add(
-                "text",
-                owner,
-                lengths,
-                batches,
-                lambda b: text_inputs(plan.pieces, starts[b], lengths[b], self.manifest.framing),
-            )
+            values, staged.starts["text"] = self._stage_text(window.plan, units, tokens, timings)
+            staged.values.update(values)
         if "region" in self.graphs.stages:
-            image, regions = self.manifest.region_input, window.regions
-            assert image and regions
-            counts, _, owner = images_of(plan, first)
-            bounds = bounds_of(counts)
-
-            def inputs(batch: slice) -> Inputs:
-                rows = slice(bounds[batch.start], bounds[batch.stop])
-                return region_inputs(regions[0][rows], regions[1][rows], int(counts[batch.start]), image)
-
-            add(
-                "region",
-                owner,
-                counts + bool(image.global_region),
-                cut(counts, np.zeros_like(counts), tokens, False),
-                inputs,
-            )
+            values, staged.starts["region"] = self._stage_regions(window, units, tokens, timings)
+            staged.values.update(values)
         return staged
 
     def _run_batch(self, step: Step, staged: _Staged, pooling: Pooling, timings: Timings) -> Step:
@@ -150,7 +158,7 @@ class Runner:
             inputs |= pooling_inputs(plan, units, pooling.modality, self.manifest.region_input)
             for part, starts in staged.starts.items():
                 batch, length, _ = inputs[f"{part}_shape"]
-                index = ranges(starts[units], np.full(batch, length))
+                index = ranges(starts[units.start - staged.first :][:batch], np.full(batch, length))
                 # Padding reads whatever row follows, which is masked, but must stay inside the buffer.
                 rows = staged.values[next(iter(self.graphs.stages[part].widths))].shape[0]
                 inputs[f"{part}_index"] = np.minimum(index, rows - 1)
@@ -166,16 +174,24 @@ class Runner:
         return Step(step.window, units, pooled)
 
     def run(
-        self, windows: Iterable[Window], pooling: Pooling, tokens: int, timings: Timings
+        self, windows: Iterable[Window], pooling: Pooling, tokens: int, stretches: int, timings: Timings
     ) -> Generator[Step, None, None]:
-        """Each batch of about `tokens` tokens, in order. Workers pass from one window to the next without a pause."""
+        """Each batch of about `tokens` tokens, in order. Workers pass from one window to the next without a pause.
+
+        A window is staged in so many `stretches`. More than one repeats some images' work, to save memory.
+        """
 
         def steps() -> Iterator[tuple[Step, _Staged]]:
             for window in windows:
-                plan, first = window.plan, window.first
-                staged = self._stage(window, tokens, timings) if first < len(plan) else _Staged()
-                for units in cut(plan.unit_lengths[first:], plan.unit_regions[first:], tokens, self.graphs.pads_text):
-                    yield Step(window, slice(first + units.start, first + units.stop)), staged
+                plan = window.plan
+                for start, stop in pairwise(
+                    np.unique(np.linspace(window.first, len(plan), stretches + 1, dtype=int)).tolist()
+                ):
+                    staged = self._stage(window, stretch := slice(start, stop), tokens, timings)
+                    for units in cut(
+                        plan.unit_lengths[stretch], plan.unit_regions[stretch], tokens, self.graphs.pads_text
+                    ):
+                        yield Step(window, slice(start + units.start, start + units.stop)), staged
                 yield Step(window, slice(len(plan), len(plan))), _Staged()
 
         return self._map(lambda task: self._run_batch(task[0], task[1], pooling, timings), steps())

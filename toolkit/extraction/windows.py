@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from ...errors import GroundvecError
-from ..corpus.matching import Matcher
+from ..corpus.matching import Matcher, no_word_error
 from ..corpus.reading import Corpus
 from ..corpus.sampling import row_hashes
 from ..progress import ProgressBar
@@ -65,20 +65,21 @@ class Windows:
         self.rows, found, digest = 0, False, hashlib.sha256()
         locator = self._locator()
         with ProgressBar("Reading", None, "rows") as bar:
-            for chunk in self._chunks(locator):
-                # Of the text alone, so that a text model and a multimodal one on the same sample agree.
-                digest.update(chunk.select((pl.col("text") + "\0").str.join()).item().encode())
-                self.rows += chunk.height
+            for chunk in corpus.chunks():
+                usable = locator.usable(chunk) if locator else chunk
+                # The text alone, with the rows that need no image, so that every model on one sample agrees.
+                counted = usable if skip_missing else chunk
+                digest.update(counted.select((pl.col("text") + "\0").str.join()).item().encode())
+                self.rows += counted.height
                 if self._captions is not None and features:
-                    held = chunk.filter(matcher.holds_word(chunk["text"])).select("text", "position")
+                    held = usable.filter(matcher.holds_word(usable["text"])).select("text", "position")
                     self._captions.append(with_regions(held, features))
-                found = found or bool(matcher.holds_word(chunk["text"]).any())
+                found = found or bool(matcher.holds_word(usable["text"]).any())
                 bar.update(self.rows)
         if locator:
             locator.report_skipped()
         if not found:
-            rows = " in a row that has features" if locator else ""
-            raise GroundvecError(f"None of the {len(matcher.words):,} target words occurs in {corpus.name}{rows}.")
+            raise no_word_error(len(matcher.words), corpus.name, locator is not None)
         self.fingerprint = digest.hexdigest()[:16]
         pairing = hashlib.sha256(b"".join(part["position"].to_numpy().tobytes() for part in self._captions or []))
         self.pairing = pairing.hexdigest()[:16] if multimodal else None
@@ -86,10 +87,9 @@ class Windows:
     def _locator(self) -> ImageLocator | None:
         # A text model needs no images, but must drop the rows that the other models of a study drop.
         needed = self._captions is not None or self._skip_missing
-        return ImageLocator.over(self._features if needed else None, self._matcher, self._skip_missing)
-
-    def _chunks(self, locator: ImageLocator | None) -> Iterator[pl.DataFrame]:
-        return (locator.usable(chunk) if locator else chunk for chunk in self._corpus.chunks())
+        return (
+            ImageLocator(self._features.index, self._matcher, self._skip_missing) if self._features and needed else None
+        )
 
     def _text_windows(self, size: int) -> Iterator[Rows]:
         """Cut by running cost, so that how the file happens to be chunked changes nothing."""
@@ -99,7 +99,9 @@ class Windows:
             0,
             0.0,
         )
-        for chunk in self._chunks(self._locator()):
+        locator = self._locator()
+        for chunk in self._corpus.chunks():
+            chunk = locator.usable(chunk) if locator else chunk
             numbers = np.arange(read, read := read + chunk.height)
             own = row_hashes(numbers, 0) % np.uint64(self._shard[1]) == self._shard[0]
             chunk = chunk.select("text", number=numbers).filter(own)
@@ -121,6 +123,14 @@ class Windows:
         return in_turn(image_windows(pl.concat(self._captions), size, self._shard))
 
 
+def windows_of(rows: pl.DataFrame, size: int) -> list[pl.DataFrame]:
+    """Windows of rows that are all in memory."""
+    if "position" in rows.columns:
+        return image_windows(rows, size)
+    numbers = (pl.col("text").str.len_bytes().cast(pl.Int64) + _ROW_COST).cum_sum() // size
+    return rows.with_columns(window=numbers).partition_by("window", include_key=False) if rows.height else []
+
+
 def in_turn(frames: list[pl.DataFrame]) -> Iterator[Rows]:
     total, done = sum(frame.height for frame in frames), 0
     for frame in frames:
@@ -138,4 +148,4 @@ class WordsAlone:
         self.rows = frame.height
 
     def cut(self, size: int) -> Iterator[Rows]:
-        return in_turn(list(self._frame.iter_slices(max(size // (2 * _ROW_COST), 1))))
+        return in_turn(windows_of(self._frame, size))

@@ -1,9 +1,8 @@
 """The `features` command: feature files or photos in, a regions store out."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -11,62 +10,26 @@ import polars as pl
 
 from ...choices import DeviceName, FeatureType, Precision, check_choice
 from ...errors import GroundvecError, some
+from ...export.detector import ExportedDetector
+from ...export.manifest import is_exported
 from ..corpus.image_ids import split_key
 from ..corpus.reading import Corpus, CorpusInput
-from ..detection.photos import distinct_photos
+from ..detection.photos import Photo, distinct_photos
 from ..fingerprints import fingerprint
 from ..inputs.arguments import PathLike, as_list, existing, parse_shard
-from ..machine import ordered_map, usable_cores
-from ..outputs import Output, Staging
-from ..progress import ProgressBar, log
-from ..resuming import Job, SavedProgress, checkpoints
+from ..models import export_model
+from ..outputs import Output
+from ..progress import log
+from ..resuming import Job
 from ..stores.groups import is_store, store_output
-from ..stores.regions import RegionStore, RegionWriter, stored_image
-from .records import Loaded, Record
+from ..stores.regions import RegionStore
+from .records import Record
 from .sources import Source, find_sources
+from .writing import RegionJob, load_records
 
 
 class UnreadablePhotosError(GroundvecError):
     """The store is written, but without some photos."""
-
-
-def load_records(records: Iterable[Record], dtype: str) -> Iterator[Loaded]:
-    def load(record: Record) -> Loaded:
-        return Loaded(stored_image(record.key, record.where, record.load(), dtype), record.share)
-
-    with ThreadPoolExecutor(min(usable_cores(), 8)) as pool:
-        yield from ordered_map(pool, load, records, ahead=16)
-
-
-class RegionJob:
-    """Writes a regions store from a fixed sequence of images, and can go on from any point in it."""
-
-    def __init__(self, staging: Staging, job: Job, dtype: str, overwrite: bool) -> None:
-        self._progress = SavedProgress(staging.progress, job)
-        state, arrays = self._progress.load(overwrite) or ({"done": 0, "failures": []}, None)
-        self.done: int = state["done"]
-        self.failures: list[str] = state["failures"]
-        self.writer = RegionWriter(staging.path, dtype, arrays)
-
-    def _save(self) -> None:
-        self._progress.save({"done": self.done, "failures": self.failures}, **self.writer.flush())
-
-    def take(self, images: Iterator[Loaded | None], title: str) -> None:
-        with ExitStack() as stack:
-            checkpoint, first, bar = stack.enter_context(checkpoints(self._save)), self.done, None
-            for loaded in stack.enter_context(closing(images)):  # type: ignore[type-var]
-                if loaded is None:
-                    checkpoint()
-                    continue
-                if loaded.image:
-                    self.writer.add(loaded.image)
-                elif loaded.failure:
-                    log.warning("%s", loaded.failure)
-                    self.failures.append(loaded.failure)
-                self.done += 1
-                bar = bar or stack.enter_context(ProgressBar(title, 1, "images", done=loaded.share))
-                bar.update(loaded.share, self.done - first)
-                checkpoint()
 
 
 def _wanted_ids(corpus: Corpus) -> set[str]:
@@ -89,15 +52,15 @@ class Conversion:
     precision: Precision = "auto"
     ray: bool | str = False
 
+    @cached_property
+    def _exported(self) -> ExportedDetector | None:
+        return ExportedDetector.load(self.detector) if self.detector else None
+
     @property
     def job(self) -> Job:
         job: Job = {"sources": [source.fingerprint for source in self.sources], "dtype": self.dtype}
-        job["images"] = self.wanted and fingerprint(sorted(self.wanted))
-        if self.detector:
-            from ...export.detector import ExportedDetector
-
-            job |= {"detector": ExportedDetector.load(self.detector).fingerprint, "precision": self._precision}
-        return job
+        job["images"] = None if self.wanted is None else fingerprint(sorted(self.wanted))
+        return job | ({"detector": self._exported.fingerprint, "precision": self._precision} if self._exported else {})
 
     @property
     def _precision(self) -> Precision:
@@ -109,7 +72,7 @@ class Conversion:
     def _records(self, kept: RegionStore | None) -> Iterator[Record]:
         sources = [source for source in self.sources if not source.photos]
         records = (
-            Record(record.key, record.where, record.load, (number + record.share) / len(sources))
+            replace(record, share=(number + record.share) / len(sources))
             for number, source in enumerate(sources)
             for record in source.records()
             if self._is_wanted(record.key)
@@ -117,39 +80,47 @@ class Conversion:
         yield from kept.records() if kept else ()
         yield from islice(records, self.shard[0], None, self.shard[1])
 
+    def _new_photos(self, kept: RegionStore | None) -> list[Photo]:
+        photos = [photo for source in self.sources for photo in source.photos if self._is_wanted(photo.key)]
+        photos = distinct_photos(photos)[self.shard[0] :: self.shard[1]]
+        if not kept or not self._exported:
+            return photos
+        if kept.attrs["detector"] not in (None, self._exported.fingerprint):
+            raise GroundvecError(
+                f"{kept.path} was made by another detector, whose features do not mix with this one's."
+            )
+        known = dict(zip(kept.keys, kept.photo_checksums, strict=True))
+        for photo in photos:
+            if photo.key in known and known[photo.key] != photo.checksum():
+                raise GroundvecError(
+                    f"{kept.path} has another image with the id of {photo}. Make a store for each collection, and "
+                    "tie it to its corpus with --features SOURCE=PATH."
+                )
+        return [photo for photo in photos if photo.key not in known]
+
     def write(self, output: Output, kept: RegionStore | None = None) -> Path:
         """`kept` is a store whose images come first, and are not detected again."""
-        photos = [photo for source in self.sources for photo in source.photos if self._is_wanted(photo.key)]
-        known = set(kept.keys if kept else ())
-        photos = [photo for photo in distinct_photos(photos)[self.shard[0] :: self.shard[1]] if photo.key not in known]
-        identity = self.job | {"shard": self.shard, "store_to_append_to": kept and kept.fingerprint}
-        random_detector = any(source.random_detector for source in self.sources) or bool(kept and kept.random_detector)
+        photos, exported = self._new_photos(kept), self._exported
+        made_by = {
+            "shard": self.shard,
+            "appended_to": kept and kept.fingerprint,
+            "detector": exported.fingerprint if exported else kept and kept.attrs["detector"],
+        }
+        untrained = [exported and exported.origin.random_weights, kept and kept.random_detector]
+        random_detector = any([*untrained, *(source.random_detector for source in self.sources)])
         with output.staged() as staging:
-            job = RegionJob(staging, identity, self.dtype, output.overwrite)
-            before = 0
-
-            def unconverted() -> Iterator[Record]:
-                nonlocal before
-                skipped = job.done
-                for before, record in enumerate(self._records(kept), 1):
-                    if before > skipped:
-                        yield record
-
-            job.take(load_records(unconverted(), self.dtype), "Converting")
+            job = RegionJob(staging, self.job | made_by, self.dtype, output.overwrite)
+            job.take(load_records(islice(self._records(kept), job.done["Converting"], None), self.dtype), "Converting")
             if self.detector:
-                from ...export.detector import ExportedDetector
                 from ..detection.detecting import DetectorChoice, detect_photos
 
-                random_detector |= ExportedDetector.load(self.detector).origin.random_weights
                 choice = DetectorChoice(self.detector, self.device, self._precision, self.dtype)
-                job.take(detect_photos(photos, job.done - before, choice, self.ray), "Detecting")
+                job.take(detect_photos(photos, job.done["Detecting"], choice, self.ray), "Detecting")
             if not job.writer.keys and self.shard[1] == 1:
                 staging.progress.unlink(missing_ok=True)
                 cause = some(job.failures, 1) or "the sources are empty, or the corpus names none of their images."
                 raise GroundvecError(f"No image to store: {cause}")
-            job.writer.finish(
-                {"job": self.job, "shard": self.shard, "random_detector": random_detector, "failures": job.failures}
-            )
+            job.writer.finish(made_by | {"job": self.job, "random_detector": random_detector, "failures": job.failures})
         _report(output.path, job, random_detector)
         return output.path
 
@@ -168,9 +139,6 @@ def _report(path: Path, job: RegionJob, random_detector: bool) -> None:
 
 def export_detector(sources: Sequence[Source], detector: PathLike | None, random_weights: bool) -> Path | None:
     """The exported detector, if any source holds photos."""
-    from ...export.manifest import is_exported
-    from ..models import export_model
-
     if not any(source.photos for source in sources):
         return None
     if detector and is_exported(existing(detector)):
@@ -201,6 +169,8 @@ def features(
     If some photos cannot be read, the store is written without them, and then an error names them.
     """
     check_choice("dtype", dtype, FeatureType)
+    if append and shard:
+        raise GroundvecError("--append cannot go with --shard. Merge the shards, and append the result.")
     paths = [existing(source) for source in as_list(sources)]
     kept = RegionStore(Path(output)) if append and is_store(Path(output)) else None
     target = store_output(Path(output), "regions", overwrite or bool(kept), paths)
@@ -210,10 +180,4 @@ def features(
     exported = export_detector(found, detector, random_weights)
     dtype = "float32" if kept and kept.dtype == "float32" else dtype
     conversion = Conversion(found, wanted, dtype, parse_shard(shard), exported, device, precision, ray)
-    if (
-        kept
-        and kept.attrs["job"].get("detector", conversion.job.get("detector")) != conversion.job.get("detector")
-        and exported
-    ):
-        raise GroundvecError(f"{output} was made by another detector, whose features do not mix with this one's.")
     return conversion.write(target, kept)

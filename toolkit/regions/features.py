@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ..stores.regions import RegionStore
 
 FeatureInput = PathLike | Sequence[PathLike] | None
+ImageIndex = Sequence[tuple[str | None, Sequence[str], np.ndarray]]  # each store's tie, keys and region counts
 ImageArrays = tuple[np.ndarray, np.ndarray]  # features (region, dim), and boxes (region, 4) as fractions
 
 
@@ -52,6 +53,10 @@ class Features:
     @cached_property
     def counts(self) -> np.ndarray:
         return np.concatenate([store.counts for store in self.stores])
+
+    @property
+    def index(self) -> ImageIndex:
+        return [(tie, store.keys, store.counts) for tie, store in zip(self.ties, self.stores, strict=True)]
 
     @property
     def dtype(self) -> np.dtype:

@@ -1,7 +1,5 @@
 """Finds each caption's image among feature stores, and refuses what is missing or ambiguous."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import polars as pl
 
@@ -9,7 +7,7 @@ from ...errors import GroundvecError
 from ..corpus.image_ids import split_key
 from ..corpus.matching import Matcher
 from ..progress import log
-from .features import Features
+from .features import ImageIndex
 
 _TIE = "Tie features to a corpus's source with --features SOURCE=PATH, or give a corpus its source with SOURCE=PATH."
 
@@ -17,10 +15,7 @@ _TIE = "Tie features to a corpus's source with --features SOURCE=PATH, or give a
 class ImageLocator:
     """Remembers which source each untied image has served, so that it sees a collision across chunks."""
 
-    def __init__(
-        self, index: Sequence[tuple[str | None, Sequence[str], np.ndarray]], matcher: Matcher, skip_missing: bool
-    ) -> None:
-        """`index` has each store's tie, keys and region counts."""
+    def __init__(self, index: ImageIndex, matcher: Matcher, skip_missing: bool) -> None:
         self._matcher, self._skip_missing, self._skipped = matcher, skip_missing, 0
         entries = [(tied or tie, name) for tie, keys, _ in index for tied, name in map(split_key, keys)]
         frame = pl.DataFrame(entries, {"source": pl.String, "image": pl.String}, orient="row").with_row_index(
@@ -29,13 +24,6 @@ class ImageLocator:
         self._empty = np.concatenate([counts for _, _, counts in index]) == 0
         self._index = frame.group_by("source", "image").agg(pl.col("position").first().cast(pl.Int64), copies=pl.len())
         self._served = pl.DataFrame(schema={"image": pl.String, "source": pl.String})
-
-    @classmethod
-    def over(cls, features: Features | None, matcher: Matcher, skip_missing: bool) -> "ImageLocator | None":
-        if not features:
-            return None
-        index = [(tie, store.keys, store.counts) for tie, store in zip(features.ties, features.stores, strict=True)]
-        return cls(index, matcher, skip_missing)
 
     def positions(self, rows: pl.DataFrame) -> np.ndarray:
         """Each row's image, or -1. A tied image wins over an untied one."""

@@ -23,6 +23,7 @@ class Record:
     where: str  # for messages
     load: Callable[[], Regions]
     share: float = 0  # of its source that has been read, where that is known
+    photo_checksum: int = 0  # of the file in which the regions were detected, if we detected them
 
 
 class StoredImage(NamedTuple):
@@ -30,6 +31,7 @@ class StoredImage(NamedTuple):
     where: str
     regions: Regions
     checksum: int
+    photo_checksum: int
 
 
 @dataclass(frozen=True)

@@ -31,8 +31,17 @@ def _is_tsv(name: str) -> bool:
     return ".tsv" in Path(name).name.lower()  # the released splits have names such as train.tsv.0
 
 
+def _ending(path: Path) -> str | None:
+    """Uncompressed files keep their size when their values change. An npz file ends with its arrays' checksums."""
+    if path.suffix.lower() in (".jpg", ".jpeg", ".png", ".webp"):
+        return None
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - 1024, 0))
+        return fingerprint(file.read().hex())
+
+
 def _listing(files: list[Path]) -> str:
-    return fingerprint([(path.name, path.stat().st_size) for path in files])
+    return fingerprint([(path.name, path.exists() and (path.stat().st_size, _ending(path))) for path in files])
 
 
 def _file_sources(path: Path) -> list[Source]:

@@ -25,8 +25,8 @@ class CpuDevice(Device):
         self.description = f"cpu ({self.workers} thread{'s' if self.workers > 1 else ''})"
         self._pool = ThreadPoolExecutor(self.workers)
 
-    def _create_session(self, graph: Graph, alone: bool, trace: Path | None) -> Any:
-        return cpu_session(graph, self.workers if alone else 1, trace)
+    def _create_session(self, graph: Graph, split_batches: bool, trace: Path | None) -> Any:
+        return cpu_session(graph, self.workers if split_batches else 1, trace)
 
     def _address(self, array: np.ndarray) -> int:
         assert array.flags.c_contiguous
@@ -37,6 +37,9 @@ class CpuDevice(Device):
 
     def send(self, name: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         return {key: np.ascontiguousarray(array) for key, array in arrays.items()}
+
+    def release(self) -> None:
+        """Scratch arrays are freed as soon as they are unused."""
 
     def keep(self, array: np.ndarray) -> np.ndarray:
         return array

@@ -1,4 +1,4 @@
-"""One GPU. ONNX Runtime and the pooling kernels share a stream, and the host waits only when it reads a result."""
+"""One GPU. ONNX Runtime and the pooling kernels share a stream, and hidden states stay on the device."""
 
 import math
 import re
@@ -54,7 +54,7 @@ class CudaDevice(Device):
     def _stream_handle(self) -> int:
         return int(self._stream)
 
-    def _create_session(self, graph: Graph, alone: bool, trace: Path | None) -> Any:
+    def _create_session(self, graph: Graph, split_batches: bool, trace: Path | None) -> Any:
         with _memory_errors():
             return cuda_session(graph, self._stream_handle(), trace)
 
@@ -72,6 +72,10 @@ class CudaDevice(Device):
             with _memory_errors():
                 self._buffers[key] = cuda.device_array(size + size // 2 + 1, dtype, stream=self._stream)
         return self._buffers[key][:size].reshape(shape)
+
+    def release(self) -> None:
+        self._stream.synchronize()
+        self._buffers.clear()
 
     def send(self, name: str, arrays: Mapping[str, np.ndarray]) -> dict[str, Array]:
         """A batch's many small index arrays go in one copy."""

@@ -24,6 +24,7 @@ class OutOfMemoryError(MemoryError):
 class Session:
     runtime: Any
     inputs: list[str]
+    device: "Device"  # last, so that the stream which the runtime uses outlives it
 
 
 def is_host_input(name: str) -> bool:
@@ -40,7 +41,7 @@ class Device(ABC):
     run_options: Any = None
 
     @abstractmethod
-    def _create_session(self, graph: Graph, alone: bool, trace: Path | None) -> Any: ...
+    def _create_session(self, graph: Graph, split_batches: bool, trace: Path | None) -> Any: ...
 
     @abstractmethod
     def _address(self, array: Array) -> int: ...
@@ -65,13 +66,17 @@ class Device(ABC):
     def launch(self, kernel: str, threads: int, *arguments: Any) -> None:
         """Run a kernel of `kernels.cpu` or `kernels.cuda`, which writes `threads` values."""
 
+    @abstractmethod
+    def release(self) -> None:
+        """Give back the memory of all scratch arrays."""
+
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
         """Results in order. Use each one before taking the next, which may share its scratch arrays."""
         return (function(item) for item in items)
 
-    def open(self, graph: Graph, alone: bool = False, trace: Path | None = None) -> Session:
-        """`alone` says that calls will come one at a time, not through `map`."""
-        return Session(self._create_session(graph, alone, trace), graph.inputs)
+    def open(self, graph: Graph, split_batches: bool = False, trace: Path | None = None) -> Session:
+        """With `split_batches`, calls come one at a time, not through `map`, and each may use every core."""
+        return Session(self._create_session(graph, split_batches, trace), graph.inputs, self)
 
     def run(self, session: Session, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
         """Run on bound buffers, so that nothing is copied. Inputs that the graph lacks are ignored."""

@@ -11,7 +11,10 @@ from ..inputs.arguments import exists
 from ..outputs import Output, holds_only, unfinished_folder
 
 FORMAT_VERSION = 1
-_ARRAYS = {"vectors": ("vectors", "count", "layer", "word"), "regions": ("image", "count", "features", "boxes")}
+_ARRAYS = {
+    "vectors": ("vectors", "count", "layer", "word"),
+    "regions": ("image", "count", "photo_checksum", "features", "boxes"),
+}
 
 
 def header(kind: str, complete: bool) -> dict[str, Any]:

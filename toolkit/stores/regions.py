@@ -18,7 +18,7 @@ from .groups import header, read_header
 _CHUNK_BYTES = 4 << 20
 
 
-def stored_image(key: str, where: str, regions: Regions, dtype: str) -> StoredImage:
+def stored_image(key: str, where: str, regions: Regions, dtype: str, photo_checksum: int = 0) -> StoredImage:
     """The image in the store's type."""
     with np.errstate(over="ignore"):
         features = np.ascontiguousarray(regions.features, dtype)
@@ -32,7 +32,9 @@ def stored_image(key: str, where: str, regions: Regions, dtype: str) -> StoredIm
     if not key:
         raise GroundvecError(f"{where}: the image has no id.")
     boxes = np.ascontiguousarray(regions.boxes, np.float32)
-    return StoredImage(key, where, Regions(features, boxes), zlib.crc32(features.data, zlib.crc32(boxes.data)))
+    return StoredImage(
+        key, where, Regions(features, boxes), zlib.crc32(features.data, zlib.crc32(boxes.data)), photo_checksum
+    )
 
 
 class RegionStore:
@@ -41,6 +43,7 @@ class RegionStore:
         self.attrs = read_header(path, "regions", shard)
         self.keys: list[str] = StoredArray(path, "image")[:].tolist()
         self.counts = StoredArray(path, "count")[:].astype(np.int64)
+        self.photo_checksums: list[int] = StoredArray(path, "photo_checksum")[:].tolist()
         self._starts = np.cumsum(self.counts) - self.counts
         self._features, self._boxes = StoredArray(path, "features"), StoredArray(path, "boxes")
         self.width, self.dtype = self._features.shape[1], self._features.dtype
@@ -75,7 +78,13 @@ class RegionStore:
 
     def records(self) -> Iterator[Record]:
         for image, key in enumerate(self.keys):
-            yield Record(key, f"{self.path}, image {key}", partial(self.regions, image), (image + 1) / len(self.keys))
+            yield Record(
+                key,
+                f"{self.path}, image {key}",
+                partial(self.regions, image),
+                (image + 1) / len(self.keys),
+                self.photo_checksums[image],
+            )
 
 
 class RegionWriter:
@@ -86,6 +95,7 @@ class RegionWriter:
         self._path, self._dtype = path, dtype
         self.keys: list[str] = saved["keys"].tolist() if saved else []
         self.counts: list[int] = saved["counts"].tolist() if saved else []
+        self._photo_checksums: list[int] = saved["photo_checksums"].tolist() if saved else []
         self._checksums = dict(zip(self.keys, saved["checksums"].tolist() if saved else [], strict=True))
         self._group = open_group(path) if saved else create_group(path, header("regions", complete=False))
         self._rows = self._synced = sum(self.counts)
@@ -137,6 +147,7 @@ class RegionWriter:
         self.keys.append(image.key)
         self.counts.append(len(features))
         self._checksums[image.key] = image.checksum
+        self._photo_checksums.append(image.photo_checksum)
 
     def _write_chunk(self) -> None:
         """Write the chunk that holds the last row. Arrays grow in large steps, and `finish` cuts them to size."""
@@ -161,6 +172,7 @@ class RegionWriter:
         return {
             "keys": np.array(self.keys, str),
             "counts": np.array(self.counts),
+            "photo_checksums": np.array(self._photo_checksums),
             "checksums": np.array(list(self._checksums.values())),
         }
 
@@ -173,5 +185,6 @@ class RegionWriter:
             array.resize((self._rows, array.shape[1]))
         write_column(self._group, "image", "image", self.keys, str)
         write_column(self._group, "count", "image", self.counts, "int32")
+        write_column(self._group, "photo_checksum", "image", self._photo_checksums, "uint32")
         content = {"fingerprint": fingerprint(list(self._checksums.items()))}
         self._group.update_attributes(attributes | content | header("regions", complete=True))

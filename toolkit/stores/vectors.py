@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+import numpy as np
+
+from ...errors import GroundvecError
 from ..inputs.arguments import stem
 from ..vectors import Vectors
 from .arrays import StoredArray, create_array, create_group, write_column
@@ -26,7 +29,14 @@ def write_vectors(path: Path, vectors: Vectors) -> None:
 
 def read_vectors(path: Path, shard: bool = False) -> Vectors:
     attributes = read_header(path, "vectors", shard)
-    array = StoredArray(path.resolve(), "vectors")
+    array = StoredArray(folder := path.resolve(), "vectors")
     words, layers, counts = (StoredArray(path, name)[:] for name in ("word", "layer", "count"))
 
-    return Vectors(stem(path), words.tolist(), layers.tolist(), array.shape[2], counts, attributes, array.__getitem__)
+    def read(place: int) -> np.ndarray:
+        layer = array[place]
+        # Layers are read when they are needed, by when the path may hold other words or another model.
+        if read_header(folder, "vectors", shard) != attributes:
+            raise GroundvecError(f"{path} was replaced after it was opened. Open it again.")
+        return layer
+
+    return Vectors(stem(path), words.tolist(), layers.tolist(), array.shape[2], counts, attributes, read)

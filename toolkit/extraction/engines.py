@@ -15,11 +15,11 @@ from ..corpus.matching import Matcher
 from ..progress import Timings
 from ..regions.features import Features
 from .accumulator import Accumulator, Totals
-from .job import Position, Work
 from .model import Model
 from .running import Runner
 from .settings import Pooling
 from .windows import Rows
+from .work import Position, Work
 
 if TYPE_CHECKING:
     from ..cluster import Cluster
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 WindowSource = Callable[[], Iterable[Rows]]
 
 
-class LocalPooling:
+class LocalEngine:
     def __init__(self, work: Work, runner: Runner, totals: Totals) -> None:
         self._work, self._runner = work, runner
         self._accumulator = Accumulator(totals, runner.device)
@@ -75,7 +75,7 @@ def _pool_windows(remote: _RemoteWork, task: tuple[list[Rows], int]) -> tuple[np
         len(seen), len(remote.pooling.layers), remote.pooling.width(model.manifest), remote.pooling.contexts
     )
     pooling, position = (
-        LocalPooling(work, model.runner(remote.pooling, remote.features), totals),
+        LocalEngine(work, model.runner(remote.pooling, remote.features), totals),
         Position(unit=first_unit),
     )
     for _ in pooling.advance(lambda: windows, position):
@@ -83,7 +83,7 @@ def _pool_windows(remote: _RemoteWork, task: tuple[list[Rows], int]) -> tuple[np
     return seen, pooling.totals(), position
 
 
-class ClusterPooling:
+class ClusterEngine:
     def __init__(self, work: Work, cluster: "Cluster", totals: Totals) -> None:
         precision = work.model.precision_on(cluster.device)
         settings = work.matcher, work.pooling, work.features, work.batch_tokens
