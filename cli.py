@@ -91,6 +91,7 @@ def _show(frame: "pl.DataFrame", style: str = "table") -> None:
 
 def _show_best(best: "pl.DataFrame") -> None:
     flag = ["random_weights"] if best["random_weights"].any() else []
+    best = best.with_columns(best["layer"].set(best["rho"].is_null(), None))  # without a ρ, no layer is best
     _show(best.filter(subset="all").select("model", "benchmark", "layer", "rho", "pairs", "total", *flag))
 
 

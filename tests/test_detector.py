@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import polars as pl
 import pytest
 import xarray
 from onnx import TensorProto, helper
@@ -142,6 +143,37 @@ def test_bad_photos_are_named_and_the_others_kept(detector):
         groundvec.features("photos/more/01.png", "r.zarr", detector=detector, append=True)
     with pytest.raises(GroundvecError, match="different photos with one id"):
         groundvec.features("photos", "s.zarr", detector=detector)
+
+
+def test_run_drops_a_bad_photo_from_the_report_and_detects_only_what_changed(detector, bert, pairs, monkeypatch):
+    Path("photos").mkdir()
+    for number in 1, 2:
+        photo(number).save(f"photos/{number}.png")
+    Path("photos/3.png").write_text("junk")
+    corpus, calls, detect = (
+        write_lines(Path("c.csv"), ["text,image", "a dog,1", "a cat,2", "a bird,3"]),
+        [],
+        Detector.detect,
+    )
+    monkeypatch.setattr(Detector, "detect", lambda *arguments: calls.append(None) or detect(*arguments))
+
+    def rows_in_table_2():
+        groundvec.run(
+            corpus,
+            bert,
+            "s",
+            benchmarks=pairs,
+            features="photos",
+            detector=detector,
+            skip_missing_images=True,
+            overwrite=True,
+        )
+        return pl.read_csv("s/report-files/table2-sample.csv")["rows"][-1]
+
+    assert (rows_in_table_2(), len(calls)) == (2, 2)
+    for number in 2, 3:
+        photo(10 + number).save(f"photos/{number}.png")
+    assert (rows_in_table_2(), len(calls)) == (3, 4)
 
 
 def test_run_from_a_zip_detects_only_the_samples_photos(detector, pairs, tmp_path):

@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas
+import polars as pl
 import pytest
 import torch
 import transformers
@@ -191,3 +193,21 @@ def test_profile_and_trace(bert, corpus, words):
         assert part in errors
     assert "on cpu" in errors and "fp32" in errors and "11 words found" in errors and "1 missing (volcano)" in errors
     assert any(event["args"].get("op_name") == "Gemm" for event in json.loads(Path("trace.json").read_text()))
+
+
+def test_values_in_memory(bert):
+    model, frame = groundvec.load_model(bert), pandas.DataFrame({"caption": [*TEXTS, None]})
+    expected = groundvec.extract(model, TEXTS, words=WORDS)
+    for corpus in frame, frame["caption"].dropna(), np.array(TEXTS), pl.Series(TEXTS):
+        assert_same(groundvec.extract(model, corpus, words=WORDS), expected, 0)
+    assert list(expected) == WORDS[:-1]
+    pairs = pandas.DataFrame({"word1": "dog", "word2": WORDS, "score": range(12)})
+    assert groundvec.score(expected, pairs)["pairs"][0] == 11
+    for call, message in [
+        (lambda: groundvec.extract(model, ["a dog", None], words=WORDS), "Sentence 1 is None"),
+        (lambda: groundvec.extract(model, TEXTS, words=WORDS, random_weights=True), "Set them in load_model"),
+        (lambda: groundvec.score(expected, [("dog", "cat", 1)]), "Expected a path"),
+        (lambda: groundvec.load_model("Bert"), "Did you mean bert"),
+    ]:
+        with pytest.raises(GroundvecError, match=message):
+            call()

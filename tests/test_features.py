@@ -84,6 +84,11 @@ def test_the_unpickler_runs_nothing(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_damaged_pickle_allocates_nothing():
+    with pytest.raises(GroundvecError, match="cannot be read"):
+        convert(write_lmdb({"1": b"\x80\x02}r\xff\xff\xff\x7f."}))
+
+
 def uniter_arrays(image):
     features, boxes = image_regions(image)
     boxes = np.column_stack([boxes / [640, 480, 640, 480], np.zeros((len(boxes), 2))])

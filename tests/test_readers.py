@@ -220,6 +220,7 @@ def test_vector_files():
         (["a 1 2 3", "other 1 2", "dog 1 2 3"], "line 2: 2 numbers, where the first has 3"),
         (["a 1 2", "dog 1 x"], "line 2: 'x' is not a number"),
         (["a 1 x 3 4", "dog 1 2 3 4"], "line [12]"),
+        (["a 1 2", "dog 1 2\f3"], "line 2: .* is not a number"),
         (["3 2", "dog 1 2"], "promises 3 words"),
     ]:
         with pytest.raises(GroundvecError, match=message):

@@ -110,3 +110,18 @@ def test_published_figures_are_labelled_and_only_for_the_papers_models(store, pa
     Path("r-files/mine.tex").write_text("notes")
     with pytest.raises(GroundvecError, match="never replaces"):
         groundvec.report(ours, "r.html", pairs, overwrite=True)
+
+
+@pytest.mark.parametrize("name", ["report.html", "report-files/table4-best-layers.tex"])
+def test_run_restores_a_lost_file_and_spares_an_edited_one(store, corpus, pairs, name):
+    def run(**options):
+        groundvec.run(corpus, store, "study", benchmarks=pairs, **options)
+
+    run()
+    Path("study/report-files/.~lock.scores.csv#").touch()
+    (path := Path("study", name)).unlink()
+    run()
+    path.write_bytes(edited := path.read_bytes() + b"mine")
+    with pytest.raises(GroundvecError, match=f"{name} exists.*changed since"):
+        run(transform="center", overwrite=True)
+    assert path.read_bytes() == edited

@@ -175,7 +175,7 @@ def test_run_picks_up_where_it_stopped(bert, lxmert, captions, regions, pairs, m
     after = written()
     assert before.items() <= after.items()
     assert run().equals(best) and written() == after
-    with pytest.raises(GroundvecError, match=r"in its per word.*--overwrite"):
+    with pytest.raises(GroundvecError, match=r"in its --per-word.*--overwrite"):
         run(per_word=1)
     assert written() == after
     assert not run(per_word=1, overwrite=True).equals(best)

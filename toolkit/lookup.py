@@ -36,10 +36,11 @@ def _record_of(path: Path) -> Path:
     return path.with_name(path.name + ".groundvec.json")
 
 
-def _is_converted(path: Path) -> bool:
+def _strangers(path: Path) -> list[Path]:
     """A word2vec file has no room for a mark, so only the record beside it tells ours from someone else's."""
     record = _record_of(path)
-    return path.is_file() and record.is_file() and file_fingerprint(path) in record.read_text(encoding="utf-8")
+    is_ours = path.is_file() and record.is_file() and file_fingerprint(path) in record.read_text(encoding="utf-8")
+    return [] if is_ours else [path]
 
 
 def convert(
@@ -51,7 +52,7 @@ def convert(
     """
     path = Path(output)
     inputs = [Path(labelled(vectors)[1])] if isinstance(vectors, str | os.PathLike) else []
-    with Output(path, overwrite, _is_converted, inputs).staged() as staging:
+    with Output(path, overwrite, _strangers, inputs).staged() as staging:
         loaded = _load(vectors, transform)
         named = staging.path.with_name("vectors" + path.suffix.lower())  # gensim compresses by extension
         loaded.to_gensim(layer).save_word2vec_format(str(named), binary=".bin" in map(str.lower, path.suffixes[-2:]))

@@ -1,5 +1,6 @@
 """From a MODEL argument to an exported folder."""
 
+import difflib
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from .cache import cache_home, cached, safe_name
 from .downloads import Download, unpack, verify_zip
 from .fingerprints import fingerprint
 from .inputs.arguments import PathLike, existing
-from .outputs import Output, holds_only
+from .outputs import Output, strangers_in
 from .progress import log
 
 BERT = "google-bert/bert-base-uncased"
@@ -115,8 +116,8 @@ class _Source:
         write_folder(Ingredients(self.origin, config, tokenizer, files or tokenizer), folder)
 
 
-def _is_model_folder(folder: Path) -> bool:
-    return is_exported(folder) and holds_only(folder, FOLDER_FILES)
+def _strangers(folder: Path) -> list[Path]:
+    return strangers_in(folder, FOLDER_FILES if is_exported(folder) else None)
 
 
 def is_built_in(model: PathLike) -> bool:
@@ -140,6 +141,12 @@ def export_model(
     files = existing(checkpoint) if checkpoint else None
     name = "bert" if model in (BERT, "bert-base-uncased") and not Path(model).exists() else str(model)
     if is_built_in(model) or (isinstance(model, str) and not Path(model).exists() and not model.startswith((".", "/"))):
+        if (
+            name not in PAPER_MODELS
+            and "/" not in name
+            and (near := difflib.get_close_matches(name.lower(), PAPER_MODELS, 1, cutoff=0.9))
+        ):
+            raise GroundvecError(f"Unknown model {name!r}. Did you mean {near[0]}?")
         source = _Source(name, files, random_weights, is_named=True)
     elif files:
         raise GroundvecError(f"{model} is a path, so it is the checkpoint. With --checkpoint, name an architecture.")
@@ -151,6 +158,6 @@ def export_model(
         source = _Source(path.resolve().name, path, random_weights, is_named=False)
     if output is None:
         return cached(source.cache_path, source.write)
-    with Output(Path(output), overwrite, _is_model_folder, [source.files] if source.files else []).staged() as staging:
+    with Output(Path(output), overwrite, _strangers, [source.files] if source.files else []).staged() as staging:
         source.write(staging.path)
     return Path(output)

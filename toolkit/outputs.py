@@ -2,14 +2,16 @@
 
 import errno
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ..errors import GroundvecError
+from ..errors import GroundvecError, some
+
+_LITTER = (".DS_Store", "._", ".~lock.", "~$", "Thumbs.db", "desktop.ini")
 
 
 def unfinished_folder(output: Path) -> Path:
@@ -34,7 +36,7 @@ class Staging:
 class Output:
     path: Path
     overwrite: bool
-    is_ours: Callable[[Path], bool]  # whether an existing path is wholly a groundvec output of this kind
+    strangers: Callable[[Path], list[Path]]  # what, at an existing path, is not as this kind of command wrote it
     inputs: Iterable[Path] = ()
 
     def check(self) -> None:
@@ -45,9 +47,10 @@ class Output:
                 raise GroundvecError(f"The output {self.path} would replace the input {path}. Choose another.")
         if not place.exists() or (place.is_dir() and not any(place.iterdir()) and place != Path.cwd()):
             return
-        if not self.is_ours(place):
+        if strangers := self.strangers(place):
+            what = some(self.path / path.relative_to(place) for path in strangers)
             raise GroundvecError(
-                f"{self.path} exists, and holds something that this command did not write. groundvec never replaces "
+                f"{what} exists, but was not written by this command, or was changed since. groundvec never replaces "
                 "that, even with --overwrite: choose another output, or move it away."
             )
         if not self.overwrite:
@@ -98,5 +101,8 @@ class Output:
         remove(old)
 
 
-def holds_only(folder: Path, names: Iterable[str]) -> bool:
-    return folder.is_dir() and {path.name for path in folder.iterdir()} <= {*names, ".DS_Store"}
+def strangers_in(folder: Path, names: Collection[str] | None) -> list[Path]:
+    """The folder's entries besides `names` and what desktops leave behind. Without names, the folder itself."""
+    if names is None or not folder.is_dir():
+        return [folder]
+    return [path for path in folder.iterdir() if path.name not in names and not path.name.startswith(_LITTER)]

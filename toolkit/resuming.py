@@ -19,6 +19,8 @@ from .progress import log
 
 SAVE_EVERY_SECONDS = 25.0
 _SAVING_SHARE = 0.02
+_QUEUED_SECONDS = 0.5  # of work that the device goes on with during a save
+_OPTIONS = ("layers", "subwords", "contexts", "modality", "precision", "per_word", "seed", "dtype", "shard")
 Job = dict[str, Any]  # what decides a result, by names that make sense in a message
 
 
@@ -29,12 +31,12 @@ def differences(job: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
 
 
 def in_words(keys: list[str]) -> str:
-    return " and ".join(key.replace("_", " ") for key in keys)
+    return " and ".join(f"--{key}".replace("_", "-") if key in _OPTIONS else key.replace("_", " ") for key in keys)
 
 
 def is_current(output: Output, changes: Callable[[Path], list[str]]) -> bool:
     """Whether the output is there and differs in nothing from the job at hand. If it differs it needs --overwrite."""
-    if not output.path.exists() or not output.is_ours(output.path):
+    if not output.path.exists() or output.strangers(output.path):
         output.check()
         return False
     if not (changed := changes(output.path)):
@@ -106,7 +108,7 @@ def checkpoints(save: Callable[[], None] | None) -> Iterator[Callable[[], None]]
             save()
             if stopping:
                 raise Stopped(received[0])
-            due = started + max(SAVE_EVERY_SECONDS, (time.monotonic() - started) / _SAVING_SHARE)
+            due = started + max(SAVE_EVERY_SECONDS, (time.monotonic() - started - _QUEUED_SECONDS) / _SAVING_SHARE)
 
     in_main_thread = threading.current_thread() is threading.main_thread()
     previous = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM) if in_main_thread}

@@ -11,6 +11,7 @@ from ..choices import Contexts, DeviceName, FeatureType, Modality, Precision, Sp
 from ..errors import GroundvecError
 from .cache import safe_name
 from .cluster import open_cluster
+from .corpus.matching import Matcher
 from .corpus.reading import Corpus, CorpusInput
 from .corpus.sampling import Sampling, sample_output, sample_summary
 from .extraction.job import Extraction
@@ -25,8 +26,10 @@ from .models import is_built_in
 from .outputs import Output
 from .progress import log
 from .regions.features import FeatureInput
+from .regions.locating import ImageLocator
 from .regions.supply import FeatureSupply
-from .report.page import Report
+from .report.files import ReportFiles
+from .report.page import PooledSentences, write_report
 from .resuming import is_current
 from .runtime.choosing import device_for
 from .scoring.score import load_for_scoring
@@ -141,7 +144,7 @@ def run(
     entries = [_Entry.parse(model) for model in as_list(models) or ["bert"]]
     stores = _store_paths(entries, folder)
     # The report only restates the stores, so it follows them without --overwrite.
-    page = Report(folder / "report.html", overwrite=True)
+    page = ReportFiles(folder / "report.html", overwrite=True)
     parse_transform(transform)
     pair_sets = load_benchmarks(benchmarks, complete=words is None)
     targets, ratings = vocabulary(pair_sets) if words is None else read_words(words), load_norms(norms)
@@ -166,7 +169,11 @@ def run(
     photos = [existing(images)] if images else supply.photo_paths
     sampling = Sampling(reader, targets, per_word, None if in_order else seed, supply.index, skip_missing_images)
     sample = _sample(sampling, sample_output(folder / "sample.parquet", overwrite, reader.paths), pair_sets)
-    regions = supply.features_for(pl.concat(sample.chunks()), skip_missing_images)
+    shown = PooledSentences.read(sample, photos)
+    if regions := supply.features_for(shown.rows, skip_missing_images):
+        # Photos can turn out to be unreadable or empty after they were drawn.
+        usable = ImageLocator(regions.index, Matcher(targets), skip_missing_images).usable(shown.rows)
+        shown = replace(shown, rows=usable.drop("position"))
 
     with open_cluster(ray if loaded else False, device_for(device, precision)) as cluster:
         # Every job is checked before any runs, and each is dropped once done, with its weights.
@@ -181,7 +188,7 @@ def run(
             jobs.pop(0)()
     scored |= {label: load_for_scoring(stores[label], pair_sets, transform)[0] for label in labels}
     vectors = [replace(scored[entry.label], label=entry.label) for entry in entries]
-    best = page.write(vectors, pair_sets, ratings, sample, photos, seed % 2**64, keep_if_current=True).best
+    best = write_report(page, vectors, pair_sets, ratings, shown, seed, keep_if_current=True)
     if is_demo:
         log.info(_DEMO_NOTE)
     return best

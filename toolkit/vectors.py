@@ -1,7 +1,7 @@
 """Word vectors for one model, a set per layer."""
 
 import difflib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -61,6 +61,9 @@ class Vectors:
         cause = "it never occurred in the corpus" if word in self.words else "it is not among its words"
         advice = f" Near spellings: {', '.join(near)}." if near else ""
         raise GroundvecError(f"{self.label} has no vector for {word!r}: {cause}.{advice}")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.rows)
 
     def __contains__(self, word: str) -> bool:
         return normal_word(word) in self.rows

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -74,11 +75,19 @@ class _File:
         return (tidy_rows(chunk, stem(self.path), self.label) for chunk in self._raw_chunks())
 
 
+def sentence_column(sentences: list[Any]) -> pl.Series:
+    for number, sentence in enumerate(sentences):
+        if not isinstance(sentence, str):
+            raise GroundvecError(f"Sentence {number} is {sentence!r:.40}, not text.")
+    return pl.Series("text", sentences, pl.String)
+
+
 def _are_sentences(corpus: object) -> bool:
     """A list of strings is sentences, unless one of them is a file or is named like one."""
-    if not isinstance(corpus, list | tuple) or not all(isinstance(item, str) for item in corpus):
+    items = as_list(corpus)
+    if isinstance(corpus, str) or any(isinstance(item, os.PathLike | pl.DataFrame) for item in items):
         return False
-    named_files = (labelled(item)[1] for item in corpus[:100] if "\0" not in item)
+    named_files = (labelled(item)[1] for item in items[:100] if isinstance(item, str) and "\0" not in item)
     return not any(os.path.isfile(name) or extension(Path(name)) in _FILE_EXTENSIONS for name in named_files)  # noqa: PTH113
 
 
@@ -95,9 +104,7 @@ class Corpus:
         check_choice("split", split, Split)
         self._columns, self._split = captions.Columns(text_column, image_column), split
         self._parts: list[_File | pl.DataFrame] = []
-        for part in (
-            [pl.Series("text", as_list(corpus), pl.String).to_frame()] if _are_sentences(corpus) else as_list(corpus)
-        ):
+        for part in [sentence_column(as_list(corpus)).to_frame()] if _are_sentences(corpus) else as_list(corpus):
             if isinstance(part, pl.DataFrame):
                 self._parts.append(part)
             else:

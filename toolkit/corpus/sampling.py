@@ -114,7 +114,7 @@ def sample_summary(path: Path) -> pl.DataFrame:
 
 
 def sample_output(path: Path, overwrite: bool, inputs: Iterable[Path]) -> Output:
-    return Output(path, overwrite, lambda found: sample_record(found) is not None, inputs)
+    return Output(path, overwrite, lambda found: [] if sample_record(found) else [found], inputs)
 
 
 @dataclass(frozen=True)

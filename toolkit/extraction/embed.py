@@ -12,7 +12,7 @@ from ...choices import Modality, Subwords
 from ...errors import GroundvecError
 from ...export.manifest import Manifest
 from ..corpus.matching import Matcher
-from ..corpus.reading import plain_text, tidy_rows
+from ..corpus.reading import plain_text, sentence_column, tidy_rows
 from ..inputs.arguments import PathLike, as_list
 from ..inputs.words import normal_word, read_words
 from ..models import export_model
@@ -101,14 +101,13 @@ def embed(
         raise GroundvecError("Give either words to find in every sentence, or targets, one for each sentence.")
     if not isinstance(model, Model):
         model = _kept_model(folder := export_model(model), Manifest.load(folder).fingerprint)
-    given = pl.Series("text", [sentences] if isinstance(sentences, str) else list(sentences), pl.String)
-    written = given.to_frame().select(plain_text(pl.col("text"))).to_series()
+    written = sentence_column(as_list(sentences)).to_frame().select(plain_text(pl.col("text"))).to_series()
     for name, values in ("targets", targets), ("images", images):
         if values is not None and len(values) != len(written):
             raise GroundvecError(f"There are {len(written)} sentences, but {len(values)} {name}.")
-    if written.is_empty() or written.has_nulls():
-        raise GroundvecError("The list of sentences is empty, or holds None.")
-    vocabulary = read_words(targets if targets is not None else [words] if isinstance(words, str) else words or [])
+    if written.is_empty():
+        raise GroundvecError("The list of sentences is empty.")
+    vocabulary = read_words(targets if targets is not None else as_list(words))
     matcher = Matcher(vocabulary)
     names, regions = _images(as_list(images), features) if model.manifest.region_input else ([], None)
     check_features(model.manifest, regions)

@@ -50,7 +50,7 @@ def extract(
     """Pool each word's states over its occurrences in `corpus`, at every chosen layer, in one pass.
 
     With `output` the vectors go to a Zarr store, and a stopped call goes on where it was. With `alone` each word
-    is encoded by itself, without a corpus. A `Model` from `load_model` keeps its own device and precision.
+    is encoded by itself, without a corpus.
     """
     if alone == bool(as_list(corpus)):
         raise GroundvecError("Give a corpus, or --alone to encode each word by itself, but not both.")
@@ -58,12 +58,19 @@ def extract(
         raise GroundvecError(
             "--trace cannot follow work on Ray." if ray else f"{trace} exists. Choose another file for --trace."
         )
+    if isinstance(model, str) and Path(model).suffix in (".txt", ".parquet", ".csv", ".tsv", ".json", ".gz"):
+        raise GroundvecError(f"{model} looks like a corpus. The model comes first: extract MODEL CORPUS.")
     reader = None if alone or corpus is None else Corpus(corpus, text_column, image_column, split)
     target = store_output(Path(output), "vectors", overwrite, reader.paths if reader else []) if output else None
     if target:
         target.check()
     part, targets, regions = parse_shard(shard), target_words(words, benchmarks), open_features(features)
-    if not isinstance(model, Model):
+    if isinstance(model, Model):
+        if checkpoint or random_weights or threads or (device, precision) != ("auto", "auto"):
+            raise GroundvecError(
+                "A loaded model keeps its weights, device, precision and threads. Set them in load_model."
+            )
+    else:
         require_features(model, regions is not None)
         model = load_model(
             model,

@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from ...errors import GroundvecError
 
 PathLike = str | os.PathLike[str]
@@ -13,7 +15,12 @@ PathLike = str | os.PathLike[str]
 def as_list(value: Any) -> list[Any]:
     if value is None:
         return []
-    return list(value) if isinstance(value, list | tuple | range) else [value]
+    if (
+        isinstance(value, list | tuple | range | set | pl.Series) or getattr(value, "ndim", None) == 1
+    ):  # NumPy and pandas too
+        return list(value)
+    is_pandas = type(value).__name__ == "DataFrame" and hasattr(value, "isna")
+    return [pl.DataFrame(value.astype(object).where(~value.isna(), None).to_dict("list")) if is_pandas else value]
 
 
 def exists(path: PathLike) -> bool:
@@ -29,6 +36,8 @@ def existing(path: PathLike) -> Path:
 
 def labelled(argument: PathLike) -> tuple[str | None, str]:
     """`LABEL=PATH` as its parts. Either may hold `=`, so what exists on disk decides."""
+    if not isinstance(argument, str | os.PathLike):
+        raise GroundvecError(f"Expected a path or a name here, not {argument!r:.60}.")
     text = os.fspath(argument)
     places = [place for place, character in enumerate(text) if character == "=" and place]
     if exists(text) or not places:

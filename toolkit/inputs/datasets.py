@@ -85,7 +85,7 @@ def _sources(argument: PathLike | pl.DataFrame, label: str | None = None) -> lis
 def load_benchmarks(benchmarks: Benchmarks, complete: bool = False) -> PairSets:
     """Pairs by label. Unless `complete`, a default benchmark that cannot be downloaded is named and left out."""
     if isinstance(benchmarks, Mapping):
-        sources = [source for label, argument in benchmarks.items() for source in _sources(argument, label)]
+        sources = [source for label, given in benchmarks.items() for source in _sources(as_list(given)[0], label)]
     else:
         sources = [source for argument in as_list(benchmarks) for source in _sources(argument)]
     for name in () if sources else NAMES:

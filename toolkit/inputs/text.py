@@ -1,6 +1,7 @@
 """Bytes and lines from files, compressed or not."""
 
 import bz2
+import errno
 import gzip
 import io
 import json
@@ -51,7 +52,7 @@ def open_bytes(path: Path, member: str | None = None) -> Iterator[IO[bytes]]:
                     break
             yield file
     except (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, OSError) as error:
-        if isinstance(error, OSError) and error.errno:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # a damaged zip seeks to nowhere
             raise
         raise GroundvecError(f"{path} is damaged or cut short: {error}.") from error
 

@@ -31,7 +31,7 @@ def _word_column(table: Table, rows: list[Row]) -> int:
         if 2 * sum(bool(row.cell(column)) and as_number(row.cell(column)) is None for row in rows) > len(rows)
     ]
     if width > 1 and len(candidates) != 1:
-        raise table.error(rows[0], "cannot tell which column holds the words. Head it `word`, or give a word a line.")
+        raise table.error(rows[0], "cannot tell which column holds the words. Head it `word`.")
     return candidates[0] if candidates else 0
 
 

@@ -51,6 +51,7 @@ class Conversion:
     device: DeviceName = "auto"
     precision: Precision = "auto"
     ray: bool | str = False
+    outdated: frozenset[str] = frozenset()  # images to leave out of a store that is kept
 
     @cached_property
     def _exported(self) -> ExportedDetector | None:
@@ -77,7 +78,7 @@ class Conversion:
             for record in source.records()
             if self._is_wanted(record.key)
         )
-        yield from kept.records() if kept else ()
+        yield from (record for record in (kept.records() if kept else ()) if record.key not in self.outdated)
         yield from islice(records, self.shard[0], None, self.shard[1])
 
     def _new_photos(self, kept: RegionStore | None) -> list[Photo]:
@@ -89,7 +90,7 @@ class Conversion:
             raise GroundvecError(
                 f"{kept.path} was made by another detector, whose features do not mix with this one's."
             )
-        known = dict(zip(kept.keys, kept.photo_checksums, strict=True))
+        known = {key: crc for key, crc in zip(kept.keys, kept.photo_checksums, strict=True) if key not in self.outdated}
         for photo in photos:
             if photo.key in known and known[photo.key] != photo.checksum():
                 raise GroundvecError(

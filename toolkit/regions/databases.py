@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import pickletools
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -72,6 +73,8 @@ class _InertUnpickler(pickle.Unpickler):
 
 
 def _uniter_regions(arrays: Mapping[str, np.ndarray], where: str) -> Regions:
+    if lacking := [name for name in ("features", "norm_bb") if name not in arrays]:
+        raise KeyError(lacking[0])
     features, boxes = arrays["features"], arrays["norm_bb"][:, :4]
     # UNITER's rule: the regions with a confidence above 0.2, but no fewer than 10 and no more than 100.
     count = int(np.clip((arrays["conf"] > 0.2).sum(), 10, 100)) if "conf" in arrays else len(boxes)
@@ -88,6 +91,9 @@ def _decode(value: bytes, where: str) -> Regions:
                 )
                 return _uniter_regions(archive, where)
         if value.startswith((b"\x80", b"(", b"}", b"c")):
+            # One damaged length or memo index would make the unpickler ask for gigabytes.
+            if any("PUT" in code.name and int(index or 0) > len(value) for code, index, _ in pickletools.genops(value)):
+                raise ValueError("it is damaged")
             fields = _InertUnpickler(io.BytesIO(value), encoding="latin-1").load()
             needed = {name: fields[name] for name in ("img_w", "img_h", "boxes", "features")}
             return decode_fields({name: v.value() if isinstance(v, _Inert) else v for name, v in needed.items()}, where)

@@ -37,8 +37,14 @@ def _store(argument: _Argument, wanted: set[str] | None = None, skip_unreadable:
     def changes(path: Path) -> list[str]:
         return differences(conversion.job, read_header(path)["job"])
 
-    if is_store(output.path) and changes(output.path) == ["images"]:
-        output, kept = replace(output, overwrite=True), RegionStore(output.path)  # detect only the new ones
+    changed = set(changes(output.path)) if conversion.detector and is_store(output.path) else set()
+    if changed and changed <= {"images", "sources"}:  # detect only the photos that are new or changed
+        kept = RegionStore(output.path)
+        photos = {photo.key: photo for source in conversion.sources for photo in source.photos}
+        stored = zip(kept.keys, kept.photo_checksums, strict=True)
+        outdated = frozenset(key for key, checksum in stored if key not in photos or photos[key].checksum() != checksum)
+        conversion = replace(conversion, outdated=outdated)
+        output = replace(output, overwrite=output.overwrite or not outdated)  # adding photos loses nothing
     try:
         if not is_current(output, changes):
             conversion.write(output, kept)

@@ -21,7 +21,6 @@ from ..formatting import as_csv
 from ..inputs.arguments import PathLike, as_list, existing
 from ..inputs.datasets import Benchmarks, PairSets, load_benchmarks, load_norms, vocabulary
 from ..inputs.words import Norms
-from ..outputs import Output, holds_only
 from ..progress import log
 from ..scoring import statistics
 from ..scoring.comparison import compare, rated_pairs
@@ -31,23 +30,23 @@ from ..vectors import Vectors
 from .analysis import Analysis
 from .examples import find_disagreement
 from .figures import examples_pdf, report_figures
+from .files import ReportFiles
 from .latex import as_latex
 from .tables import interval, number, report_tables, sample_table
 
-_GENERATOR = '<meta name="generator" content="groundvec '
-_LISTING = "groundvec-files.txt"
 
+@dataclass(frozen=True)
+class PooledSentences:
+    """The sentences that were pooled, for table 2 and figure 5."""
 
-def _opening(page: Path) -> str:
-    if not page.is_file():
-        return ""
-    with page.open("rb") as file:
-        return file.read(500).decode(errors="replace")
+    rows: pl.DataFrame
+    corpus_rows: dict[str, int]  # per source, of the corpus that they were drawn from, where that is known
+    photos: list[Path]
 
-
-def _is_files_folder(folder: Path) -> bool:
-    listing = folder / _LISTING
-    return listing.is_file() and holds_only(folder, [_LISTING, *listing.read_text(encoding="utf-8").splitlines()])
+    @classmethod
+    def read(cls, corpus: Corpus, photos: list[Path]) -> "PooledSentences":
+        record = sample_record(corpus.paths[0]) if len(corpus.paths) == 1 else None
+        return cls(pl.concat(corpus.chunks()), record["corpus_rows"] if record else {}, photos)
 
 
 def _data_address(content: bytes | Image.Image) -> str:
@@ -68,96 +67,64 @@ def _pair_rows(analysis: Analysis) -> pl.DataFrame:
     return pairs.select("benchmark", "word1", "word2", "human", "concreteness", *columns)
 
 
-@dataclass
-class Report:
-    page: Path
-    overwrite: bool
+def _render(analysis: Analysis, pairs: pl.DataFrame, **parts: Any) -> str:
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters |= {"data_address": _data_address, "number": number}
+    top = pl.all().sort_by("rho", descending=True, nulls_last=True, maintain_order=True).first()
+    return environment.get_template("page.html").render(
+        **parts,
+        analysis=analysis,
+        winners=analysis.best.filter(subset="all").group_by("benchmark", maintain_order=True).agg(top).to_dicts(),
+        pair_header=[name.removeprefix("cosine: ") for name in pairs.columns],
+        pair_rows=pairs.with_columns(pl.col(pl.Float64).round(4)).rows(),
+        version=__version__,
+        statistics=statistics,
+        interval=interval,
+    )
 
-    def __post_init__(self) -> None:
-        self._folder = self.page.with_name(self.page.stem + "-files")
-        self._outputs = (
-            Output(self.page, self.overwrite, lambda path: _GENERATOR in _opening(path)),
-            Output(self._folder, self.overwrite, _is_files_folder),
-        )
-        for output in self._outputs:
-            output.check()
 
-    def write(
-        self,
-        models: list[Vectors],
-        pair_sets: PairSets,
-        norms: pl.DataFrame,
-        corpus: Corpus | None,
-        images: list[Path],
-        seed: int,
-        keep_if_current: bool = False,
-    ) -> Analysis:
-        comparison, notes = compare(models, rated_pairs(pair_sets, norms))
-        analysis = Analysis.of(models, comparison, seed)
-        digests = [hashlib.sha256(cosines.tobytes()).hexdigest() for cosines in comparison.cosines.values()]
-        inputs = [
-            digests,
-            comparison.pairs.write_json(),
-            [(m.label, m.attrs) for m in models],
-            corpus and corpus.fingerprint(),
-        ]
-        stamp = f"{__version__} {fingerprint([*inputs, images, seed])}"
-        if keep_if_current and _GENERATOR + stamp in _opening(self.page) and self._folder.exists():
-            log.info("%s is current.", self.page)
-            return analysis
-        tables, figures, disagreement = report_tables(analysis), report_figures(analysis), None
-        if corpus:
-            sample = pl.concat(corpus.chunks())
-            record = sample_record(corpus.paths[0]) if len(corpus.paths) == 1 else None
-            words = next((model.words for model in models if "job" in model.attrs), vocabulary(pair_sets))
-            tables.append(
-                sample_table(describe_sample(sample, words, pair_sets, record["corpus_rows"] if record else {}))
+def write_report(
+    target: ReportFiles,
+    models: list[Vectors],
+    pair_sets: PairSets,
+    norms: pl.DataFrame,
+    contexts: PooledSentences | None,
+    seed: int,
+    keep_if_current: bool = False,
+) -> pl.DataFrame:
+    """Returns the best layers."""
+    comparison, notes = compare(models, rated_pairs(pair_sets, norms))
+    analysis = Analysis.of(models, comparison, seed % 2**64)
+    digests = [hashlib.sha256(cosines.tobytes()).hexdigest() for cosines in comparison.cosines.values()]
+    shown = contexts and (contexts.rows.write_json(), contexts.photos)
+    stamp = fingerprint(
+        [__version__, digests, comparison.pairs.write_json(), [(m.label, m.attrs) for m in models], shown, seed]
+    )
+    if keep_if_current and target.are_whole_with(stamp):
+        log.info("%s is current.", target.page)
+        return analysis.best
+    tables, figures, disagreement = report_tables(analysis), report_figures(analysis), None
+    if contexts:
+        store = next((model for model in models if "job" in model.attrs), None)
+        if store and (pooled := store.attrs["summary"]["rows"]) != contexts.rows.height:
+            notes.append(
+                f"Table 2 describes {contexts.rows.height:,} sentences, but {store.label} was given {pooled:,}."
             )
-            disagreement = find_disagreement(analysis, sample, images)
-        pairs = _pair_rows(analysis)
-        texts = {"scores.csv": as_csv(analysis.scores), "pairs.csv": as_csv(pairs)}
-        for table in tables:
-            texts |= {f"{table.file_name}.csv": as_csv(table.data), f"{table.file_name}.tex": as_latex(table)}
-        files = {name: text.encode() for name, text in texts.items()} | {f"{f.file_name}.pdf": f.pdf for f in figures}
-        files |= {"figure5-examples.pdf": examples_pdf(disagreement)} if disagreement else {}
-        context = {
-            "stamp": stamp,
-            "notes": notes,
-            "tables": tables,
-            "figures": figures,
-            "disagreement": disagreement,
-            "seed": seed,
-        }
-        html = self._render(analysis, pairs, context)
-        with self._outputs[0].staged() as page, self._outputs[1].staged() as folder:
-            folder.path.mkdir()
-            for name, content in (files | {_LISTING: "\n".join(files).encode()}).items():
-                (folder.path / name).write_bytes(content)
-            page.path.write_text(html, encoding="utf-8")
-        log.info("Wrote %s, with its tables and figures in %s.", self.page, self._folder)
-        return analysis
-
-    def _render(self, analysis: Analysis, pairs: pl.DataFrame, context: dict[str, Any]) -> str:
-        loader = jinja2.FileSystemLoader(Path(__file__).parent)
-        environment = jinja2.Environment(
-            loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
-        )
-        environment.filters |= {"data_address": _data_address, "number": number}
-        whole = analysis.best.filter(subset="all")
-        winners = whole.group_by("benchmark", maintain_order=True).agg(
-            pl.all().sort_by("rho", descending=True, nulls_last=True, maintain_order=True).first()
-        )
-        return environment.get_template("page.html").render(
-            **context,
-            analysis=analysis,
-            winners=winners.to_dicts(),
-            pair_header=[name.removeprefix("cosine: ") for name in pairs.columns],
-            pair_rows=pairs.with_columns(pl.col(pl.Float64).round(4)).rows(),
-            folder=self._folder.name,
-            version=__version__,
-            statistics=statistics,
-            interval=interval,
-        )
+            log.warning("%s", notes[-1])
+        words = store.words if store else vocabulary(pair_sets)
+        tables.append(sample_table(describe_sample(contexts.rows, words, pair_sets, contexts.corpus_rows)))
+        disagreement = find_disagreement(analysis, contexts.rows, contexts.photos)
+    pairs = _pair_rows(analysis)
+    texts = {"scores.csv": as_csv(analysis.scores), "pairs.csv": as_csv(pairs)}
+    for table in tables:
+        texts |= {f"{table.file_name}.csv": as_csv(table.data), f"{table.file_name}.tex": as_latex(table)}
+    files = {name: text.encode() for name, text in texts.items()} | {f"{f.file_name}.pdf": f.pdf for f in figures}
+    files |= {"figure5-examples.pdf": examples_pdf(disagreement)} if disagreement else {}
+    parts = {"notes": notes, "tables": tables, "figures": figures, "disagreement": disagreement}
+    target.write(_render(analysis, pairs, stamp=stamp, seed=seed, folder=target.folder.name, **parts), files)
+    log.info("Wrote %s, with its tables and figures in %s.", target.page, target.folder)
+    return analysis.best
 
 
 def report(
@@ -177,10 +144,12 @@ def report(
     The first model is the baseline. `corpus` (the sample) adds table 2 and figure 5, and `images` its photos.
     Returns each model's best layer per benchmark, with intervals and the cross-validated ρ.
     """
-    target = Report(Path(output), overwrite)
+    target = ReportFiles(Path(output), overwrite)
     if images and not as_list(corpus):
         raise GroundvecError("--images needs --corpus, which says what each photo shows.")
     sample, photos = Corpus(corpus) if corpus is not None else None, [existing(images)] if images else []
     pair_sets = load_benchmarks(benchmarks)
     models = load_for_scoring(vectors, pair_sets, transform)
-    return target.write(models, pair_sets, load_norms(norms), sample, photos, seed % 2**64).best
+    return write_report(
+        target, models, pair_sets, load_norms(norms), PooledSentences.read(sample, photos) if sample else None, seed
+    )

@@ -62,4 +62,4 @@ def layer_tables(scores: pl.DataFrame) -> str:
             columns[str(benchmark)] = [*cells, f"{rows['pairs'][0]}/{rows['total'][0]}"]
         title = f"{cell_text(model)}{' (RANDOM WEIGHTS)' if random else ''}: ρ by layer, on {subset} pairs\n"
         blocks.append(title + as_table(pl.DataFrame(columns)))
-    return "\n".join(blocks)
+    return "\n".join([*blocks, "* marks the layer that is best on all pairs.\n"])

@@ -8,7 +8,7 @@ from typing import Any
 from ... import __version__
 from ...errors import GroundvecError
 from ..inputs.arguments import exists
-from ..outputs import Output, holds_only, unfinished_folder
+from ..outputs import Output, strangers_in, unfinished_folder
 
 FORMAT_VERSION = 1
 _ARRAYS = {
@@ -62,7 +62,8 @@ def read_header(path: Path, kind: str | None = None, shard: bool = False) -> dic
 
 
 def store_output(path: Path, kind: str, overwrite: bool, inputs: Iterable[Path]) -> Output:
-    def is_ours(found: Path) -> bool:
-        return _attributes(found).get("groundvec_format") == kind and holds_only(found, ["zarr.json", *_ARRAYS[kind]])
+    def strangers(found: Path) -> list[Path]:
+        is_ours = _attributes(found).get("groundvec_format") == kind
+        return strangers_in(found, ["zarr.json", *_ARRAYS[kind]] if is_ours else None)
 
-    return Output(path, overwrite, is_ours, inputs)
+    return Output(path, overwrite, strangers, inputs)

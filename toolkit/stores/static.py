@@ -18,13 +18,13 @@ from ..vectors import Vectors
 
 GLOVE = Download("glove.6B.zip", "https://nlp.stanford.edu/data/wordvecs/glove.6B.zip", verify=verify_zip)
 GLOVE_MEMBER = "glove.6B.300d.txt"
-_WORD2VEC_HEADER = re.compile(r"\s*([0-9]{1,12})\s+([1-9][0-9]{0,5})\s*")
+_WORD2VEC_HEADER = re.compile(r"\s*([0-9]{1,12})\s+([1-9][0-9]{0,5})\s*", re.ASCII)
 
 Entries = Iterator[tuple[str, Callable[[], np.ndarray]]]  # numbers are parsed only for the words that are kept
 
 
 def _parse(fields: list[str] | str, where: str) -> np.ndarray:
-    fields = fields.split() if isinstance(fields, str) else fields
+    fields = fields.split(" ") if isinstance(fields, str) else fields
     try:
         with np.errstate(over="ignore"):
             vector = np.array(fields, np.float32)
@@ -58,7 +58,7 @@ def _text_entries(path: Path, member: str | None) -> Entries:
         raise GroundvecError(f"{path} is not a store, nor a GloVe or word2vec file: no line is a word and its numbers.")
     for number, line in lines:
         word, _, numbers = line.partition(" ")
-        if numbers.count(" ") != width - 1 or "\t" in line or numbers.startswith(" "):
+        if numbers.count(" ") != width - 1 or "\t" in line or numbers.startswith(" ") or "  " in numbers:
             fields = re.split(r"[ \t]+", line)
             if line.startswith("#") and _trailing_numbers(fields) < min(2, len(fields)):
                 continue
