@@ -13,7 +13,8 @@ from .layers import Int8Layers, Layers, smoothing_group
 from .portable import output_name, portable_outputs
 from .weights import Shape, Weights, WeightWriter
 
-_MIGRATION = 0.5  # the share of each channel's range that moves into the weights
+# The share of each channel's range that moves into the weights. RoBERTa's outliers need more than the usual half.
+_MIGRATION = 0.75
 
 
 def _text_states(encoder: Encoder, layers: Layers) -> dict[str, str]:

@@ -59,7 +59,7 @@ def test_models_share_their_pairs(caplog):
         ("a", 3, pytest.approx(1)),
         ("b", 3, pytest.approx(1)),
     ]
-    assert "b lacks words of 1 pairs" in caplog.text
+    assert "lack one of their words: 1 for b." in caplog.text
     assert groundvec.score(models, pairs, pairs="own")["pairs"].to_list() == [4, 3]
     with pytest.raises(GroundvecError, match="LABEL=PATH"):
         groundvec.score([models[0], "a=b.txt"], pairs)

@@ -22,7 +22,7 @@ from .analysis import Analysis
 from .examples import Disagreement
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333", "#999933")
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#333333", "#56b4e9", "#e69f00", "#999933")
 _MARKERS = "osD^vPX"
 _STYLE: Any = {
     "text.parse_math": False,  # $ in a label is a dollar sign
@@ -101,7 +101,7 @@ def _concreteness(pairs: pl.DataFrame, axes: Axes) -> None:
 
 
 def _bars(analysis: Analysis, benchmark: str, axes: Axes) -> None:
-    for offset, subset, colour in (-0.2, "all", _COLOURS[0]), (0.2, "concrete", _COLOURS[4]):
+    for offset, subset, colour in (-0.2, "all", _COLOURS[0]), (0.2, "concrete", _COLOURS[6]):
         rows = analysis.best.filter(benchmark=benchmark, subset=subset)
         places = np.arange(rows.height) + offset
         axes.barh(places, rows["rho"].to_numpy(), 0.38, color=colour)
@@ -146,7 +146,7 @@ def report_figures(analysis: Analysis) -> list[ReportFigure]:
             )
         kinds = [
             Line2D([], [], color=c, linewidth=6, gid=f"{name} pairs")
-            for name, c in (("all", _COLOURS[0]), ("concrete", _COLOURS[4]))
+            for name, c in (("all", _COLOURS[0]), ("concrete", _COLOURS[6]))
         ]
         panels: list[Panel] = [partial(_bars, analysis, benchmark) for benchmark in benchmarks]
         caption, size = "Each model at its best layer, with 95% intervals.", (3.4, 1.1 + 0.32 * len(analysis.models))

@@ -138,13 +138,16 @@ def compare(models: list[Vectors], pairs: pl.DataFrame, rule: PairRule = "shared
     if rule == "shared":
         covered = {label: comparison.covered(label) for label in comparison.layers}
         anywhere, everywhere = np.any(list(covered.values()), axis=0), np.all(list(covered.values()), axis=0)
+        culprits: dict[int, list[str]] = {}
         for label, own in covered.items():
-            if lost := int((anywhere & ~own).sum()):
-                notes.append(
-                    f"{label} lacks words of {lost:,} pairs that others cover, so no model is scored on those "
-                    "(`score --pairs own` keeps them)."
-                )
+            culprits.setdefault(int((anywhere & ~own).sum()), []).append(label)
             comparison.cosines[label][:, ~everywhere] = np.nan
+        costs = [f"{lost:,} for {', '.join(labels)}" for lost, labels in sorted(culprits.items(), reverse=True) if lost]
+        if costs:
+            notes.append(
+                f"{int((anywhere & ~everywhere).sum()):,} pairs are left out for every model, because some lack one of "
+                f"their words: {'; '.join(costs)}. With --pairs own, score keeps each model's own."
+            )
     for note in notes:
         log.warning("%s", note)
     return comparison, notes
