@@ -14,7 +14,7 @@ from .portable import output_name, portable_outputs
 from .weights import Shape, Weights, WeightWriter
 
 # The share of each channel's range that moves into the weights. RoBERTa's outliers need more than the usual half.
-_MIGRATION = 0.75
+_MIGRATION = 0.65
 
 
 def _text_states(encoder: Encoder, layers: Layers) -> dict[str, str]:
@@ -23,24 +23,34 @@ def _text_states(encoder: Encoder, layers: Layers) -> dict[str, str]:
 
 
 def calibration_graph(encoder: Encoder, weights: Weights) -> Graph:
-    """model.onnx's text states, and `peak:GROUP:N`, the largest magnitude in each channel that a linear map reads."""
+    """model.onnx's text states, and two figures for each channel that a linear map reads.
+
+    `peak:GROUP:N` is the largest magnitude, and `mean:GROUP:N` the mean.
+    """
     g = Builder(weights)
     layers = Layers(g, encoder.epsilon)
     outputs = _text_states(encoder, layers)
     for number, (group, value) in enumerate(dict.fromkeys(layers.linear_inputs)):
         outputs[f"peak:{group}:{number}"] = g.op("ReduceMax", g.op("Abs", value), g.constant([0]), keepdims=0)
+        outputs[f"mean:{group}:{number}"] = g.op("ReduceMean", value, g.constant([0]), keepdims=0)
     return g.graph(outputs)
 
 
 def quantize(
-    encoder: Encoder, weights: Weights, peaks: Mapping[str, np.ndarray], folder: Path
+    encoder: Encoder, weights: Weights, observed: Mapping[str, list[np.ndarray]], folder: Path
 ) -> tuple[Weights, Graph]:
-    """Write 8-bit weights to `folder`. Returns them, and a graph of their text states to check them by."""
+    """Write 8-bit weights to `folder`, given the calibration graph's outputs for some sentences.
+
+    Returns them, and a graph of their text states to check them by.
+    """
+    seen: dict[str, dict[str, list[np.ndarray]]] = {"peak": defaultdict(list), "mean": defaultdict(list)}
+    for name, values in observed.items():
+        if ":" in name:
+            figure, group, _ = name.split(":")
+            seen[figure][group] += values
     readers: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
-    for name, peak in peaks.items():
-        group = name.split(":")[1]
-        known = readers[smoothing_group(group)]
-        known[group] = np.maximum(peak, known.get(group, peak))
+    for group, peaks in seen["peak"].items():
+        readers[smoothing_group(group)][group] = np.max(peaks, axis=0)
 
     @cache
     def migration(shared: str) -> np.ndarray:
@@ -56,13 +66,17 @@ def quantize(
     def quantized(group: str) -> dict[str, np.ndarray]:
         matrix = weights.read(f"{group}.weight") * migration(smoothing_group(group))
         scales = np.maximum(np.abs(matrix).max(axis=1), 1e-20) / np.float32(127)
-        return {"levels": np.rint(matrix / scales[:, None]).astype(np.int8).T, "scales": scales}
+        levels = np.rint(matrix / scales[:, None])
+        # Rounding the weights shifts every token alike, by its error times the mean input. The bias takes that back.
+        mean = np.mean(seen["mean"][group], axis=0) / migration(smoothing_group(group))
+        bias = weights.read(f"{group}.bias") + (matrix - levels * scales[:, None]) @ mean
+        return {"levels": levels.astype(np.int8).T, "scales": scales, "bias": bias.astype(np.float32)}
 
     def tensor(name: str, shape: Shape) -> np.ndarray:
         group, _, kind = name.rpartition(".")
         if kind == "smoothing":
             return 1 / migration(group)
-        return quantized(group)[kind] if kind in ("levels", "scales") else weights.read(name)
+        return quantized(group)[kind] if group in seen["mean"] else weights.read(name)
 
     g = Builder(WeightWriter(folder, tensor))
     return g.weights, g.graph(_text_states(encoder, Int8Layers(g, encoder.epsilon)))

@@ -62,13 +62,9 @@ def _calibrate(manifest: Manifest, weights: Weights, folder: Path) -> None:
     feeds = list(_feeds(manifest, weights.folder))
     exact = _run(calibration_graph(manifest.encoder, weights), feeds)
     # Every third sentence is kept out of the calibration, and checks it.
-    peaks = {
-        name: np.max([peak for number, peak in enumerate(values) if number % 3], axis=0)
-        for name, values in exact.items()
-        if name.startswith("peak:")
-    }
+    observed = {name: [value for number, value in enumerate(values) if number % 3] for name, values in exact.items()}
     folder.mkdir()
-    quantized, graph = quantize(manifest.encoder, weights, peaks, folder)
+    quantized, graph = quantize(manifest.encoder, weights, observed, folder)
     rough = _run(graph, feeds[::3])
     agreement = [_agreement(exact[output_name(n)][::3], rough[output_name(n)], manifest) for n in manifest.layers]
     write_record(folder, "int8 weights", {"tensors": quantized.index, "agreement": agreement})
