@@ -13,7 +13,7 @@ import psutil
 from groundvec.toolkit.machine import usable_cores
 from groundvec.toolkit.runtime.choosing import open_device
 
-from suite import commands, detector, multimodal, text
+from suite import commands, detector, limits, multimodal, text
 from suite.bench import Bench
 
 SECTIONS = {
@@ -26,6 +26,7 @@ SECTIONS = {
     "detector": detector.against_pytorch,
     "commands": commands.commands,
     "scaling": commands.scaling,
+    "limits": limits.past_each_limit,
 }
 QUICK_SECTIONS = ("text", "multimodal", "detector", "commands")
 

@@ -1,4 +1,4 @@
-"""Released text models from the Hugging Face Hub. The first run downloads about 4 GB."""
+"""Released text models from the Hugging Face Hub. The first run downloads about 5 GB."""
 
 import shutil
 
@@ -28,6 +28,9 @@ PIECES = {  # a word in a sentence, and the pieces of each occurrence
     XLMR: [("猫", "我的猫很小", [[3]]), ("absence", "An absence fell.", [[3]])],
     MBERT: [("猫", "我的猫很小", [[3]])],
     GPT2: [("dog", "dog sees dog", [[1], [3]]), ("tiger", "tiger sees tiger", [[1, 2], [4]])],
+    "distilbert/distilbert-base-uncased": [],
+    "sentence-transformers/all-mpnet-base-v2": [],
+    "google-t5/t5-small": [],
 }
 
 

@@ -4,7 +4,7 @@ from ..errors import GroundvecError
 
 LINE_CHARACTERS = 1_000_000
 FEATURE_LINE_BYTES = 128 << 20
-TABLE_ROWS = 5_000_000  # of a word list, pair file or norms; corpora stream
+TABLE_ROWS = 1_000_000  # of a word list, pair file or norms; corpora stream
 WORDS_TIMES_LAYERS = 10_000_000
 REGIONS_PER_IMAGE = 1_000
 IMAGE_PIXELS = 150_000_000

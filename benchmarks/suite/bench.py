@@ -1,6 +1,7 @@
 """Timing, and the table of results."""
 
-import os
+import contextlib
+import math
 import statistics
 import subprocess
 import sys
@@ -21,27 +22,28 @@ from groundvec.toolkit.machine import usable_cores
 from groundvec.toolkit.runtime.sessions import cpu_session
 
 
-def run_process(command):
-    """Returns the peak memory in GB and the standard error. Memory is sampled, since a child inherits our own peak."""
+def run_process(command, status=0, most_gb=math.inf, most_seconds=math.inf):
+    """Returns the peak GB and the standard error. Memory is sampled, since a child's own figure starts at ours."""
     with tempfile.TemporaryFile() as errors, ThreadPoolExecutor(1) as pool:
-        process = psutil.Popen([str(part) for part in command], stdout=subprocess.DEVNULL, stderr=errors)
+        process = subprocess.Popen([str(part) for part in command], stdout=subprocess.DEVNULL, stderr=errors)
+        watched, deadline = psutil.Process(process.pid), time.monotonic() + most_seconds
 
         def watch():
             peak = 0
-            while process.returncode is None:
-                try:
-                    peak = max(peak, process.memory_info().rss)
-                except psutil.Error:
-                    break
-                time.sleep(0.02)
-            return peak / 1e9
+            with contextlib.suppress(psutil.Error):
+                while process.returncode is None:
+                    peak = max(peak, watched.memory_info().rss / 1e9)
+                    if peak > most_gb or time.monotonic() > deadline:
+                        process.kill()
+                    time.sleep(0.02)
+            return peak
 
         peak = pool.submit(watch)
-        status = os.waitstatus_to_exitcode(os.waitpid(process.pid, 0)[1]) if os.name == "posix" else process.wait()
+        process.wait()
         errors.seek(0)
         message = errors.read().decode(errors="replace")
-        if status:
-            raise RuntimeError(f"{command} failed:\n{message}")
+        if process.returncode != status:
+            raise RuntimeError(f"{command} ended with status {process.returncode}:\n{message}")
         return peak.result(), message
 
 

@@ -106,13 +106,13 @@ def region_store(path, images, width=2048):
     return path
 
 
-def feature_tsv(path, images):
+def feature_tsv(path, images, count=36):
     @cache
     def fields(number):
-        features, boxes = regions(number)
+        features, boxes = regions(number, count=count)
         return "\t".join(base64.b64encode(array.astype("<f4").tobytes()).decode() for array in (boxes * 500, features))
 
-    return write_lines(path, (f"{number}\t500\t500\t36\t{fields(number % 50)}" for number in range(images)))
+    return write_lines(path, (f"{number}\t500\t500\t{count}\t{fields(number % 50)}" for number in range(images)))
 
 
 def caption_table(path, texts, images):

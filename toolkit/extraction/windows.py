@@ -17,7 +17,7 @@ from ..regions.locating import ImageLocator
 
 # A window's size, in characters of text. A row and a region cost about as much memory as this many.
 WINDOW_SIZES = {"cpu": 500_000, "cuda": 4_000_000}
-_ROW_COST, _REGION_COST = 16, 16
+_ROW_COST, _REGION_COST = 16, 32
 _STAGED_TEXT_COST = 2  # a multimodal model holds each sentence's states for the whole window
 
 
