@@ -17,6 +17,7 @@ from groundvec.export.manifest import Manifest
 from groundvec.export.weights import Weights
 from groundvec.toolkit.extraction import windows
 from groundvec.toolkit.extraction.running import Runner
+from groundvec.toolkit.extraction.settings import Pooling, choose_layers
 
 from support import (
     DATA,
@@ -217,8 +218,19 @@ def test_windows_and_shards_change_nothing_and_split_no_image(lxmert, captions, 
     monkeypatch.setitem(windows.WINDOW_SIZES, "cpu", 700)
     assert_same(groundvec.extract(lxmert, batch_tokens=20, **options), expected)
     rows = pl.DataFrame({"text": "a dog", "position": np.arange(300) // 5, "regions": 36})
-    shards = [pl.concat(windows.image_windows(rows, 5000, (index, 3))) for index in range(3)]
+    shards = [pl.concat(windows.image_windows(rows, 5000, 4, (index, 3))) for index in range(3)]
     assert [(shard.height, shard["position"].n_unique()) for shard in shards] == [(100, 20)] * 3
+
+
+@pytest.mark.parametrize("layers", [None, "all", "0-4"])
+@pytest.mark.parametrize("kind", ["lxmert", "uniter"])
+def test_a_window_is_sized_for_every_state_that_it_holds(request, kind, layers):
+    manifest = Manifest.load(folder := request.getfixturevalue(kind))
+    pooling = Pooling(choose_layers(layers, manifest))
+    held = derive_graphs(manifest, Weights(folder, manifest.tensors), Request(pooling.layers)).stages["text"].widths
+    assert len(held) <= pooling.staged_states(manifest)
+    rows = pl.DataFrame({"text": "a dog " * 10, "position": np.arange(300), "regions": 1})
+    assert windows.image_windows(rows, 20_000, 25)[0].height < windows.image_windows(rows, 20_000, 4)[0].height / 4
 
 
 def test_a_row_without_a_target_needs_no_image(bert, lxmert, regions):

@@ -55,7 +55,7 @@ def _images(images: list[Any], features: FeatureInput) -> tuple[list[str], Featu
 def _run(work: Work, rows: pl.DataFrame) -> tuple[np.ndarray, pl.DataFrame]:
     """The distinct occurrence vectors, and a row for each occurrence that says which `vector` is its own."""
     model, pooling = work.model, work.pooling
-    frames = windows_of(rows, WINDOW_SIZES[model.device.name])
+    frames = windows_of(rows, WINDOW_SIZES[model.device.name], pooling.staged_states(model.manifest))
     if not frames:
         raise GroundvecError("None of the sentences has its image in the features.")
     runner = model.runner(

@@ -70,7 +70,7 @@ class Extraction:
         self._work = Work(model, matcher, pooling, features if multimodal else None, self.timings, batch_tokens)
         with self.timings.stage("reading"):
             self._windows = (
-                Windows(corpus, matcher, features, skip_missing_images, multimodal, shard)
+                Windows(corpus, matcher, features, skip_missing_images, pooling.staged_states(manifest), shard)
                 if corpus
                 else WordsAlone(matcher, shard)
             )

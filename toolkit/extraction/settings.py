@@ -48,6 +48,13 @@ class Pooling:
         for name, choices in ("subwords", Subwords), ("contexts", Contexts), ("modality", Modality):
             check_choice(name, getattr(self, name), choices)
 
+    def staged_states(self, manifest: Manifest) -> int:
+        """At most how many states of each sentence are held for a whole window. A text model holds none."""
+        if not manifest.region_input:
+            return 0
+        before_the_image = sum(layer < manifest.default_layers[0] for layer in self.layers)
+        return before_the_image + 4  # and the first joint attention's input, query, key and value
+
     def width(self, manifest: Manifest) -> int:
         """The vectors' width, if the model can be pooled in this way."""
         if self.modality == "lang":

@@ -15,10 +15,10 @@ from ..progress import ProgressBar
 from ..regions.features import Features
 from ..regions.locating import ImageLocator
 
-# A window's size, in characters of text. A row and a region cost about as much memory as this many.
+# A window's size, in characters of text. A row, a region, and one staged state of a character cost about as much
+# memory as this many.
 WINDOW_SIZES = {"cpu": 500_000, "cuda": 4_000_000}
-_ROW_COST, _REGION_COST = 16, 32
-_STAGED_TEXT_COST = 2  # a multimodal model holds each sentence's states for the whole window
+_ROW_COST, _REGION_COST, _STATE_COST = 16, 56, 2
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,12 @@ def with_regions(rows: pl.DataFrame, features: Features) -> pl.DataFrame:
     return rows.with_columns(regions=features.counts[rows["position"].to_numpy()])
 
 
-def image_windows(rows: pl.DataFrame, size: int, shard: tuple[int, int] = (0, 1)) -> list[pl.DataFrame]:
+def image_windows(
+    rows: pl.DataFrame, size: int, staged_states: int, shard: tuple[int, int] = (0, 1)
+) -> list[pl.DataFrame]:
     """Windows in the order of the feature store. Shards take equal stretches of it, and never share an image."""
     rows = rows.sort("position", maintain_order=True)
-    text = _STAGED_TEXT_COST * pl.col("text").str.len_bytes().cast(pl.Int64) + _ROW_COST
+    text = _STATE_COST * staged_states * pl.col("text").str.len_bytes().cast(pl.Int64) + _ROW_COST
     cost = text + _REGION_COST * pl.col("regions") * pl.col("position").is_first_distinct()
     rows = rows.with_columns(cost=cost).with_columns(before=pl.col("cost").cum_sum() - pl.col("cost"))
     image_start = pl.col("before").first().over("position")
@@ -56,11 +58,11 @@ class Windows:
         matcher: Matcher,
         features: Features | None,
         skip_missing: bool,
-        multimodal: bool,
+        staged_states: int,
         shard: tuple[int, int],
     ) -> None:
         self._corpus, self._matcher, self._features, self._shard = corpus, matcher, features, shard
-        self._skip_missing = skip_missing
+        self._skip_missing, self._staged_states, multimodal = skip_missing, staged_states, staged_states > 0
         self._captions: list[pl.DataFrame] | None = [] if multimodal else None
         self.rows, found, digest = 0, False, hashlib.sha256()
         locator = self._locator()
@@ -120,13 +122,13 @@ class Windows:
     def cut(self, size: int) -> Iterator[Rows]:
         if self._captions is None:
             return self._text_windows(size)
-        return in_turn(image_windows(pl.concat(self._captions), size, self._shard))
+        return in_turn(image_windows(pl.concat(self._captions), size, self._staged_states, self._shard))
 
 
-def windows_of(rows: pl.DataFrame, size: int) -> list[pl.DataFrame]:
+def windows_of(rows: pl.DataFrame, size: int, staged_states: int = 0) -> list[pl.DataFrame]:
     """Windows of rows that are all in memory."""
-    if "position" in rows.columns:
-        return image_windows(rows, size)
+    if staged_states:
+        return image_windows(rows, size, staged_states)
     numbers = (pl.col("text").str.len_bytes().cast(pl.Int64) + _ROW_COST).cum_sum() // size
     return rows.with_columns(window=numbers).partition_by("window", include_key=False) if rows.height else []
 
