@@ -69,7 +69,7 @@ def _scoring(bench, scale, targets):
         *arguments,
         at_most=targets and 20,
     )
-    both(
+    looked_up = both(
         bench,
         "similar",
         lambda: groundvec.similar(stores[0], words[0]),
@@ -80,8 +80,8 @@ def _scoring(bench, scale, targets):
     )
     output = pairs.parent / "vectors.bin"
     arguments = "convert", stores[0], "--layer", 3, "-o", output, "--overwrite"
-    both(bench, "convert", lambda: groundvec.convert(stores[0], output, 3, overwrite=True), *arguments)
-    return {"score": scored, "report": reported}, words, pairs
+    converted = both(bench, "convert", lambda: groundvec.convert(stores[0], output, 3, overwrite=True), *arguments)
+    return {"score": scored, "report": reported, "similar": looked_up, "convert": converted}, words, pairs
 
 
 def _sampling(bench, count, at_most=None):
@@ -126,15 +126,20 @@ def commands(bench):
     )
 
 
-def _growth(bench, name, small, large):
-    bench.figure(f"{name}: time for ten times the input", large[0] / small[0], "×", at_most=11)
-    bench.figure(f"{name}: peak memory, from {small[1]:.2f} GB", large[1], "GB")
+def _growth(bench, measure):
+    """`measure` takes a factor for the input's size, and gives the seconds and peak GB of each thing that it names."""
+    small = measure(1)
+    if bench.size == "tiny":
+        return
+    for name, (seconds, peak) in measure(10).items():
+        bench.figure(f"{name}: time for ten times the input", seconds / small[name][0], "×", at_most=11)
+        bench.figure(f"{name}: peak memory, from {small[name][1]:.2f} GB", peak, "GB")
 
 
 def scaling(bench):
     """A tiny model, so that what is timed is everything around the model."""
     bench.repeats, repeats = 1, bench.repeats
-    unit, output = bench.pick(2, 100, 10_000), bench.folder / "scaled.zarr"
+    unit, output = bench.pick(10, 100, 10_000), bench.folder / "scaled.zarr"
     bert, lxmert = (
         groundvec.export_model(inputs.untrained(bench, "bert", tiny=True)),
         untrained_folder(bench, "lxmert", tiny=True),
@@ -184,16 +189,11 @@ def scaling(bench):
             f"{count:,} images", lxmert, corpus, inputs.words(bench), "--features", store, "--layers", "19,21"
         )
 
-    for name, measure, count in (
-        ("lines", lines, 100 * unit),
-        ("long sentences", lambda count: lines(count, 700), max(unit // 10, 1)),
-        ("target words", words, unit),
-        ("images", images, unit),
-        ("sample", lambda count: _sampling(bench, count), 100 * unit),
-        ("features", lambda count: _converting(bench, count), max(unit // 10, 1)),
-    ):
-        _growth(bench, name, measure(count), measure(10 * count))
-    small, large = (_scoring(bench, factor * bench.pick(0.002, 0.11, 1.01), targets=None)[0] for factor in (1, 10))
-    for name in small:
-        _growth(bench, name, small[name], large[name])
+    _growth(bench, lambda factor: {"lines": lines(factor * unit * 100)})
+    _growth(bench, lambda factor: {"long sentences": lines(factor * unit // 10, 700)})
+    _growth(bench, lambda factor: {"target words": words(factor * unit)})
+    _growth(bench, lambda factor: {"images": images(factor * unit)})
+    _growth(bench, lambda factor: {"sample": _sampling(bench, factor * unit * 100)})
+    _growth(bench, lambda factor: {"features": _converting(bench, factor * unit // 10)})
+    _growth(bench, lambda factor: _scoring(bench, factor * bench.pick(0.002, 0.11, 1.01), targets=None)[0])
     bench.repeats = repeats
