@@ -104,14 +104,16 @@ def test_the_demo_from_a_wheel_that_nobody_may_write_to(bert):
         capture_output=True,
     )
     assert {path.name.split("-")[0] for path in Path("site").iterdir()} == {"bin", "groundvec"}
+    environment = os.environ | {"PYTHONPATH": str(Path("site").resolve()), "XDG_CACHE_HOME": str(Path.cwd() / "cache")}
+    environment.pop("NUMBA_CACHE_DIR", None)
+    # What is left in the installation would survive its removal, and hide an editable one.
+    code = "import groundvec; groundvec.sample(['a dog'], words=['dog'])"
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+    assert list(Path("cache").rglob("*.nbi")) and not list(Path("site").rglob("*.nbi"))
     # A file in the way of each cache folder stops even root from writing there.
-    shutil.rmtree("site/groundvec/kernels/__pycache__")
-    for blocked in "site/groundvec/kernels/__pycache__", "no-cache":
+    for blocked in "site/groundvec/kernels/__pycache__", "cache":
+        shutil.rmtree(blocked)
         Path(blocked).touch()
-    environment = os.environ | {
-        "PYTHONPATH": str(Path("site").resolve()),
-        "XDG_CACHE_HOME": str(Path("no-cache").resolve()),
-    }
     code = "import groundvec.cli; assert 'site' in groundvec.__file__; groundvec.cli.main()"
     done = subprocess.run(
         [sys.executable, "-c", code, "run", "-m", bert], env=environment, capture_output=True, encoding="utf-8"
