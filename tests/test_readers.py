@@ -94,6 +94,15 @@ def test_any_written_table_reads_back(tmp_path_factory, texts, delimiter, encodi
     assert pl.concat(Corpus(path).chunks())["text"].to_list() == texts
 
 
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize(
+    "text", [";\n;", ",\n;", "A dog runs.\nIt barks, twice.\n\nThen it sits; it waits, too.\nThe end."]
+)
+def test_lines_inside_a_field_do_not_choose_the_separator(delimiter, text):
+    Path("t.csv").write_bytes(as_text([["image", "text"], [1, text], [2, text]], delimiter).encode())
+    assert pl.concat(Corpus(Path("t.csv")).chunks())["text"].to_list() == [text] * 2
+
+
 @pytest.mark.parametrize(
     ("lines", "message"),
     [

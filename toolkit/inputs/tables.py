@@ -23,6 +23,7 @@ TABLES = (".csv", ".tsv", ".tab", *WORKBOOKS)
 _DELIMITERS = "\t;,|"  # in order of preference: a semicolon file may have decimal commas in every row
 _HEAD_ROWS = 200
 _COMMENT = re.compile(r"\s*#( |#|$)")
+_QUOTED_FIELD = re.compile(rf'(?<![^\n{_DELIMITERS}]) *+"(?:[^"]++|"")*+" *+(?![^\n{_DELIMITERS}])')  # may span lines
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 
 
@@ -120,7 +121,8 @@ class Table:
 
 def _sniff(lines: list[str], columns: int) -> str | None:
     """The delimiter that gives the most lines one same number of fields."""
-    lines = [re.sub(r'"[^"]*"', "", line) for line in lines if line.strip() and not _COMMENT.match(line)]
+    records = _QUOTED_FIELD.sub('""', "\n".join(line for line in lines if not _COMMENT.match(line)))
+    lines = [re.sub(r'"[^"]*"', "", record) for record in records.split("\n") if record.strip()]
 
     def agreement(delimiter: str) -> float:
         counts = Counter(line.count(delimiter) + 1 for line in lines)
