@@ -82,7 +82,7 @@ def test_reference_through_the_command_line(suffix):
 @needs_shared
 def test_no_detection_counts_as_missing(lxmert):
     store = groundvec.features(GOLDEN / "landscape.png", "r.zarr", detector=with_threshold(0.99999))
-    assert xarray.open_zarr(store, consolidated=False)["count"].values.tolist() == [0]
+    assert xarray.open_zarr(store)["count"].values.tolist() == [0]
     with pytest.raises(GroundvecError, match="has no detected region"):
         groundvec.extract(
             lxmert, write_lines(Path("c.csv"), ["text,image", "a dog,landscape.png"]), words=WORDS, features=store

@@ -20,9 +20,7 @@ from support import DATA, image_regions, needs_shared, tsv_line, write_lines, wr
 
 
 def convert(source, **options):
-    return xarray.open_zarr(
-        groundvec.features(source, "out.zarr", overwrite=True, **options), consolidated=False
-    ).load()
+    return xarray.open_zarr(groundvec.features(source, "out.zarr", overwrite=True, **options)).load()
 
 
 def assert_holds(store, images):
@@ -151,5 +149,5 @@ def test_append_shards_and_a_corpus():
     groundvec.features(write_tsv(Path("a.tsv"), range(3)), "out.zarr")
     assert_holds(convert(write_tsv(Path("b.tsv"), range(2, 7)), append=True), range(7))
     shards = [groundvec.features("b.tsv", f"{index}.zarr", shard=f"{index}/6") for index in range(6)]
-    assert_holds(xarray.open_zarr(groundvec.merge(shards, "all.zarr"), consolidated=False), range(2, 7))
+    assert_holds(xarray.open_zarr(groundvec.merge(shards, "all.zarr")), range(2, 7))
     assert_holds(convert("b.tsv", corpus=write_lines(Path("c.csv"), ["text,image", "a dog,003.jpg"])), [3])

@@ -35,7 +35,7 @@ cli.main()
 
 
 def contents(path):
-    return xarray.open_zarr(path, consolidated=False).load()
+    return xarray.open_zarr(path).load()
 
 
 def stop_at(monkeypatch, owner, method, call):

@@ -34,7 +34,7 @@ def test_what_version_1_stored_still_opens():
 
 
 def test_xarray_opens_a_store_without_groundvec(store):
-    code = "import sys, xarray; d = xarray.open_zarr(sys.argv[1], consolidated=False); print(d.vectors.dims, int(d['count'].sel(word='volcano')), d.complete, 'groundvec' in sys.modules)"  # noqa: E501
+    code = "import sys, xarray; d = xarray.open_zarr(sys.argv[1]); print(d.vectors.dims, int(d['count'].sel(word='volcano')), d.complete, 'groundvec' in sys.modules)"  # noqa: E501
     done = subprocess.run([sys.executable, "-W", "error", "-c", code, store], capture_output=True, text=True)
     assert done.stdout == "('layer', 'word', 'dim') 0 True False\n", done.stderr
 

@@ -1,5 +1,6 @@
 """Zarr arrays with a checksum on every chunk. Reading a missing or damaged chunk is an error, never a fill value."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,15 @@ def create_group(path: Path, attributes: dict[str, Any]) -> zarr.Group:
 
 
 def open_group(path: Path) -> zarr.Group:
-    return zarr.open_group(LocalStore(path), mode="r+")
+    return zarr.open_group(LocalStore(path), mode="r+", use_consolidated=False)
+
+
+def finish_group(group: zarr.Group, attributes: dict[str, Any]) -> None:
+    """Also copies the arrays' metadata into the group's, which `xarray.open_zarr` expects."""
+    group.update_attributes(attributes)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata")  # an optional extension, which readers may ignore
+        zarr.consolidate_metadata(group.store, zarr_format=3)
 
 
 def writable(group: zarr.Group, name: str) -> Any:

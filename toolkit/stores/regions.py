@@ -12,7 +12,7 @@ import numpy as np
 from ...errors import GroundvecError
 from ..fingerprints import fingerprint
 from ..regions.records import Record, Regions, StoredImage
-from .arrays import StoredArray, create_array, create_group, open_group, writable, write_column
+from .arrays import StoredArray, create_array, create_group, finish_group, open_group, writable, write_column
 from .groups import header, read_header
 
 _CHUNK_BYTES = 4 << 20
@@ -187,4 +187,4 @@ class RegionWriter:
         write_column(self._group, "count", "image", self.counts, "int32")
         write_column(self._group, "photo_checksum", "image", self._photo_checksums, "uint32")
         content = {"fingerprint": fingerprint(list(self._checksums.items()))}
-        self._group.update_attributes(attributes | content | header("regions", complete=True))
+        finish_group(self._group, attributes | content | header("regions", complete=True))

@@ -7,7 +7,7 @@ import numpy as np
 from ...errors import GroundvecError
 from ..inputs.arguments import stem
 from ..vectors import Vectors
-from .arrays import StoredArray, create_array, create_group, write_column
+from .arrays import StoredArray, create_array, create_group, finish_group, write_column
 from .groups import header, read_header
 
 _CHUNK_WORDS = 8192
@@ -24,7 +24,7 @@ def write_vectors(path: Path, vectors: Vectors) -> None:
     write_column(group, "layer", "layer", vectors.layers, "int32")
     write_column(group, "word", "word", vectors.words, str)
     write_column(group, "count", "word", vectors.counts, "int64")
-    group.update_attributes(vectors.attrs | header("vectors", complete=True))
+    finish_group(group, vectors.attrs | header("vectors", complete=True))
 
 
 def read_vectors(path: Path, shard: bool = False) -> Vectors:
