@@ -9,7 +9,6 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -116,8 +115,17 @@ class Bench:
             raise RuntimeError(f"{name} found other words")
         self.figure(f"{name}: least cosine", np.nanmin(cosines(ours, theirs)), at_least=at_least, check=True)
 
-    @cached_property
-    def peak_flops(self):
+    def share_of_peak(self, flops, seconds_of_a_run):
+        """The peak is measured on both sides of each run, because a processor's speed drifts."""
+        peaks, shares = [self._peak_flops()], []
+        for _ in range(self.repeats):
+            rate = flops / seconds_of_a_run()
+            peaks.append(self._peak_flops())
+            shares.append(rate / max(peaks[-2:]))
+        self.figure("matrix-product peak", statistics.median(peaks) / 1e9, "GFLOP/s")
+        self.figure("share of the peak", statistics.median(shares), at_least=0.85)
+
+    def _peak_flops(self):
         """The best rate of a large matrix product: fp16 on a GPU; on a CPU fp32, with a product on each core."""
         if self.device == "cuda":
             x, workers = torch.randn(8192, 8192, device="cuda", dtype=torch.float16), 1
@@ -129,11 +137,10 @@ class Bench:
             flops, product = 2 * x.size * 3072, lambda: session.run(None, {"x": x}) and None
         rates = []
         with ThreadPoolExecutor(workers) as pool:
-            for _ in range(self.pick(1, 5, 10)):
+            for _ in range(self.pick(1, 3, 10)):
                 started = time.perf_counter()
                 list(pool.map(lambda _: product(), range(20 * workers)))
                 rates.append(20 * workers * flops / (time.perf_counter() - started))
-        self.figure("matrix-product peak", max(rates) / 1e9, "GFLOP/s")
         return max(rates)
 
 

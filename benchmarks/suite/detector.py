@@ -1,6 +1,7 @@
 """The region detector, with random weights, beside the same network in eager PyTorch."""
 
 import json
+from timeit import timeit
 
 import numpy as np
 import torch
@@ -70,7 +71,7 @@ def against_pytorch(bench):
     with FlopCounterMode(display=False) as counter, torch.device("meta"):
         eager.tensors = {name: torch.empty(tensor.shape) for name, tensor in eager.tensors.items()}
         eager.features(torch.empty(pixels.shape), torch.empty(len(np.unique(cells, axis=0)), *pooled.shape[1:]))
-    bench.figure("share of the peak", counter.get_total_flops() / seconds / bench.peak_flops, at_least=0.85)
+    bench.share_of_peak(counter.get_total_flops(), lambda: timeit(lambda: detector.detect(pixels), number=1))
     if bench.device == "cuda":
         half = Detector(folder, device, "fp16")
         seconds, rough = bench.time("groundvec fp16", lambda: half.detect(pixels), warm_up=True)

@@ -1,6 +1,7 @@
 """Text models beside minicons, the paper's way and tuned PyTorch."""
 
 import re
+from functools import partial
 
 import numpy as np
 import torch
@@ -90,7 +91,8 @@ def against_peers(bench):
     model, tokenizer = peers.load(contest.name, device=bench.device)
     if bench.device == "cpu":
         flops = bert_flops(model.config, contest.summary["tokens"], contest.occurrences)
-        bench.figure("share of the peak", flops / contest.summary["seconds"] / bench.peak_flops, at_least=0.85)
+        again = partial(groundvec.extract, contest.exported, contest.corpus, words=contest.words, device="cpu")
+        bench.share_of_peak(flops, lambda: again().attrs["summary"]["seconds"])
     bench.figure("seconds to the first batch", contest.profile["start-up"], "s", at_most=1.5)
     batched, vectors = contest.peer("fp32", "PyTorch fp32, exact-length batches")
     bench.same_vectors("PyTorch fp32", exact, vectors)
