@@ -122,3 +122,25 @@ def test_the_demo_from_a_wheel_that_nobody_may_write_to(bert):
     assert "This is a demo" in done.stderr and "groundvec run corpus.txt" in done.stderr
     assert [line.split()[1] for line in done.stdout.splitlines()] == ["benchmark", "wordsim353", "simlex999"]
     assert Path("groundvec-demo/report.html").exists()
+
+
+def test_a_study_does_not_depend_on_the_order_of_its_benchmarks(bert, corpus):
+    first, second = (
+        groundvec.run(corpus, bert, "s", benchmarks=names) for names in (["men", "simlex999"], ["simlex999", "men"])
+    )
+    assert first.sort("benchmark", "subset")["rho"].equals(second.sort("benchmark", "subset")["rho"])
+
+
+def test_slips_between_commands_are_named(bert, corpus, store, caplog):
+    for name in "glvoe.txt", "study/typo.zarr":
+        with pytest.raises(groundvec.GroundvecError, match=f"{name} does not exist"):
+            groundvec.run(corpus, name)
+    with pytest.raises(groundvec.GroundvecError, match="needs a multimodal model"):
+        groundvec.run(corpus, bert, modality="vis")
+    shutil.copytree(store, "study/bert.zarr")
+    with pytest.raises(groundvec.GroundvecError, match=r"stores in it: study.bert\.zarr"):
+        groundvec.score("study")
+    for name, words in ("default.parquet", None), ("own.parquet", ["dog"]):
+        groundvec.sample(corpus, name, words=words)
+        groundvec.extract(bert, name)
+        assert ("was drawn for other words" in caplog.text) == bool(words)

@@ -1,17 +1,21 @@
 import errno
 import json
+import pickle
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
+import xarray
 
 import groundvec
 from groundvec import GroundvecError
 from groundvec.toolkit import resuming
-from groundvec.toolkit.stores.groups import store_output
+from groundvec.toolkit.corpus.sampling import sample_record
+from groundvec.toolkit.stores.groups import is_as_written, store_output
 from groundvec.toolkit.stores.regions import RegionStore
 
 from support import WORDS, assert_same, image_regions, sentences, stacked
@@ -28,6 +32,7 @@ def test_what_version_1_stored_still_opens():
         [2, 1, 0],
     )
     assert regions.keys == ["1", "c_3"]
+    assert is_as_written(FIXTURES / "vectors.zarr") and sample_record(FIXTURES / "sample.parquet")
     np.testing.assert_array_equal(regions.regions(1).features, image_regions(3)[0])
     options = {"words": vectors.words, "layers": vectors.layers, "features": FIXTURES / "regions.zarr"}
     assert_same(groundvec.extract(FIXTURES / "model", FIXTURES / "sample.parquet", **options), vectors)
@@ -91,6 +96,73 @@ def test_open_vectors_never_turn_into_their_successor(bert, corpus):
     np.testing.assert_allclose(returned["dog"], successor["dog"], atol=1e-6)
     with pytest.raises(GroundvecError, match="was replaced"):
         opened["dog"]
+    opened = groundvec.load_vectors("v.zarr")
+    Path("v.zarr").rename("moved.zarr")
+    with pytest.raises(GroundvecError, match="moved after it was opened"):
+        opened["dog"]
+
+
+def rewrite(path, edit, output):
+    edit(xarray.open_zarr(path).load()).to_zarr(output, mode="w", consolidated=False)
+    return output
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda x: x.transpose("word", "layer", "dim"),
+        lambda x: x.transpose("layer", "dim", "word"),
+        lambda x: x.sel(layer=1),
+        lambda x: x.sel(word="dog"),
+    ],
+)
+def test_reshaped_vectors_are_refused(store, pairs, edit):
+    with pytest.raises(GroundvecError, match="was reshaped by another program"):
+        groundvec.score(rewrite(store, edit, "edited.zarr"), pairs)
+
+
+def test_edited_vectors_are_read_by_their_labels(store):
+    edited = rewrite(store, lambda x: x.sel(layer=[1], word=["cat", "dog"]), "edited.zarr")
+    np.testing.assert_array_equal(groundvec.load_vectors(edited)["dog", 1], groundvec.load_vectors(store)["dog", 1])
+
+
+def test_reordered_regions_are_refused(regions):
+    with pytest.raises(GroundvecError, match="rewritten by another program"):
+        RegionStore(Path(rewrite(regions, lambda x: x.isel(image=slice(None, None, -1)), "edited.zarr")))
+
+
+def test_an_edited_output_is_neither_current_nor_replaced(bert, corpus, pairs):
+    def run():
+        groundvec.run(corpus, f"b={bert}", "study", benchmarks=pairs, overwrite=True)
+
+    run()
+    rewrite("study/b.zarr", lambda x: x.assign(vectors=x.vectors - x.vectors.mean("word")), "study/b.zarr")
+    with pytest.raises(GroundvecError, match=r"b\.zarr exists.*changed since"):
+        run()
+    sample = Path("study/sample.parquet")
+    metadata = {"groundvec": pl.read_parquet_metadata(sample)["groundvec"]}
+    pl.read_parquet(sample.read_bytes()).head(3).write_parquet(sample, metadata=metadata)
+    with pytest.raises(GroundvecError, match=r"sample\.parquet exists.*changed since"):
+        run()
+
+
+def test_converted_vectors_stay_marked_as_random(bert_checkpoint, pairs):
+    vectors = groundvec.extract(bert_checkpoint, words=WORDS, alone=True, random_weights=True)
+    path = groundvec.convert(vectors, "v.txt", 1)
+    assert groundvec.score(path, pairs)["random_weights"].all()
+    path.write_text("dog 1 2\ncat 2 1\n")
+    assert not groundvec.load_vectors(path).random_weights
+
+
+def test_vectors_in_python(bert, corpus, store):
+    vectors = groundvec.load_vectors(store)
+    assert len(vectors) == np.count_nonzero(vectors.counts) and 5 not in vectors
+    assert_same(pickle.loads(pickle.dumps(vectors)), vectors)
+    assert vectors.transformed("standardize").transformed("drop:1").attrs["transform"] == "standardize, then drop:1"
+    assert groundvec.extract(bert, corpus, words=WORDS, layers=np.arange(1, 3)).layers == [1, 2]
+    for key in 0, (["dog", "cat"], 1), ("dog", slice(0, 2)), ("dog", "1"):
+        with pytest.raises(GroundvecError, match=r"one word|one whole number"):
+            vectors[key]
 
 
 def test_a_second_writer_is_refused(bert, corpus):
@@ -137,6 +209,8 @@ def test_merge_names_the_shard_at_fault(bert, corpus, pairs):
             groundvec.merge(["0", "1", *last], "all.zarr")
     with pytest.raises(GroundvecError, match="only shard 0/3"):
         groundvec.score("0", pairs)
+    with pytest.raises(GroundvecError, match="only shard 0/3"):
+        groundvec.score(groundvec.extract(bert, corpus, words=WORDS, shard="0/3"), pairs)
 
 
 def test_too_many_words_times_layers(uniter, captions, regions):

@@ -11,6 +11,7 @@ from .inputs.arguments import PathLike, labelled
 from .outputs import Output
 from .progress import log
 from .stores.loading import VectorsInput, load_vectors
+from .stores.static import converted_record, record_path
 from .vectors import Vectors
 
 
@@ -32,17 +33,6 @@ def similar(
     return neighbours
 
 
-def _record_of(path: Path) -> Path:
-    return path.with_name(path.name + ".groundvec.json")
-
-
-def _strangers(path: Path) -> list[Path]:
-    """A word2vec file has no room for a mark, so only the record beside it tells ours from someone else's."""
-    record = _record_of(path)
-    is_ours = path.is_file() and record.is_file() and file_fingerprint(path) in record.read_text(encoding="utf-8")
-    return [] if is_ours else [path]
-
-
 def convert(
     vectors: VectorsInput, output: PathLike, layer: int, *, transform: str | None = None, overwrite: bool = False
 ) -> Path:
@@ -52,11 +42,11 @@ def convert(
     """
     path = Path(output)
     inputs = [Path(labelled(vectors)[1])] if isinstance(vectors, str | os.PathLike) else []
-    with Output(path, overwrite, _strangers, inputs).staged() as staging:
+    with Output(path, overwrite, lambda found: [] if converted_record(found) else [found], inputs).staged() as staging:
         loaded = _load(vectors, transform)
         named = staging.path.with_name("vectors" + path.suffix.lower())  # gensim compresses by extension
         loaded.to_gensim(layer).save_word2vec_format(str(named), binary=".bin" in map(str.lower, path.suffixes[-2:]))
         record = loaded.attrs | {"layer": layer, "fingerprint": file_fingerprint(named)}
         named.rename(staging.path)
-    _record_of(path.resolve()).write_text(json.dumps(record, indent=1), encoding="utf-8")
+    record_path(path).write_text(json.dumps(record, indent=1), encoding="utf-8")
     return path

@@ -31,7 +31,8 @@ def differences(job: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
 
 
 def in_words(keys: list[str]) -> str:
-    return " and ".join(f"--{key}".replace("_", "-") if key in _OPTIONS else key.replace("_", " ") for key in keys)
+    names = {key: f"--{key}".replace("_", "-") for key in _OPTIONS} | {"words": "words (from --words or -b)"}
+    return " and ".join(names.get(key, key.replace("_", " ")) for key in keys)
 
 
 def is_current(output: Output, changes: Callable[[Path], list[str]]) -> bool:

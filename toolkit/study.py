@@ -19,8 +19,9 @@ from .extraction.model import Model, load_model
 from .extraction.settings import Layers, Pooling, choose_layers, require_features
 from .fingerprints import fingerprint
 from .formatting import as_table
-from .inputs.arguments import PathLike, as_list, existing, labelled, stem
+from .inputs.arguments import PathLike, as_list, existing, extension, labelled, stem
 from .inputs.datasets import BUNDLED, Benchmarks, PairSets, gensim_data, load_benchmarks, load_norms, vocabulary
+from .inputs.tables import TABLES
 from .inputs.words import Norms, Words, read_words
 from .models import is_built_in
 from .outputs import Output
@@ -37,6 +38,7 @@ from .scoring.transforms import parse_transform
 from .stores.groups import is_store, store_output
 from .stores.loading import check_labels
 
+_VECTOR_EXTENSIONS = (".zarr", ".txt", ".bin", ".vec", *TABLES)
 _DEMO_CORPUS = "enwiki-latest-pages-articles1.xml-p000000010p000030302-shortened.bz2"
 _DEMO_NOTE = (
     "This is a demo: a few Wikipedia articles and few sentences a word, so the figures are rough.\n"
@@ -55,6 +57,8 @@ class _Entry:
     @classmethod
     def parse(cls, argument: PathLike) -> "_Entry":
         label, name = labelled(argument)
+        if extension(Path(name)) in _VECTOR_EXTENSIONS:
+            existing(name)  # a mistyped path is no Hugging Face id
         is_vectors = not is_built_in(name) and (name == "glove" or Path(name).is_file() or is_store(Path(name)))
         default = stem(Path(name)) if is_vectors else Path(name).absolute().name
         return cls(label or default, name if label or isinstance(argument, str) else argument, is_vectors)
@@ -82,6 +86,8 @@ def _load_models(
         require_features(model.manifest, has_features)
         modality = pooling.modality if model.manifest.region_input else "lang"
         loaded[entry.label] = model, replace(pooling, layers=choose_layers(layers, model.manifest), modality=modality)
+    if loaded and not any(own.modality == pooling.modality for _, own in loaded.values()):
+        raise GroundvecError(f"--modality {pooling.modality} needs a multimodal model, and none of these is one.")
     return loaded
 
 

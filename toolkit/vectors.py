@@ -46,6 +46,8 @@ class Vectors:
         return {}
 
     def _chosen(self, layer: int | None) -> int:
+        if not isinstance(layer, int | np.integer | None):
+            raise GroundvecError(f"A layer is one whole number, not {layer!r:.60}.")
         if layer is not None and layer not in self.layers:
             raise GroundvecError(f"{self.label} has no layer {layer}. It has {', '.join(map(str, self.layers))}.")
         return self.layers[-1] if layer is None else layer
@@ -65,13 +67,23 @@ class Vectors:
     def __iter__(self) -> Iterator[str]:
         return iter(self.rows)
 
-    def __contains__(self, word: str) -> bool:
-        return normal_word(word) in self.rows
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        """A copy holds its layers in memory, so that it can go to another process."""
+        read = [self.layer(layer) for layer in self.layers].__getitem__
+        return Vectors, (self.label, self.words, self.layers, self.width, self.counts, self.attrs, read)
+
+    def __contains__(self, word: object) -> bool:
+        return isinstance(word, str) and normal_word(word) in self.rows
 
     def __getitem__(self, key: str | tuple[str, int]) -> np.ndarray:
         if isinstance(key, str):
             return np.stack([self[key, layer] for layer in self.layers])
-        row, layer = self._row(key[0]), key[1]
+        if not (isinstance(key, tuple) and len(key) == 2 and isinstance(key[0], str)):
+            raise GroundvecError(f'Look up one word, as vectors["dog"] or vectors["dog", 8], not {key!r:.60}.')
+        row, layer = self._row(key[0]), self._chosen(key[1])
         if layer not in self._recent:  # looking words up one by one must not read a layer each time
             self._recent[layer] = self.layer(layer)
         return self._recent[layer][row].copy()
@@ -90,7 +102,8 @@ class Vectors:
         """With `center`, `standardize` or `drop:K` applied to each layer, fitted on that layer's words."""
         if not (transform := parse_transform(name)):
             return self
-        return replace(self, attrs=self.attrs | {"transform": name}, _read=lambda place: transform(self._read(place)))
+        attrs = self.attrs | {"transform": ", then ".join(filter(None, (self.attrs.get("transform"), name)))}
+        return replace(self, attrs=attrs, _read=lambda place: transform(self._read(place)))
 
     def to_xarray(self) -> "xarray.Dataset":
         import xarray

@@ -100,10 +100,15 @@ def describe_sample(
     return pl.DataFrame([*lines, line("total", rows, set().union(*found.values()), sum(totals.values()) or None)])
 
 
+def _digest(rows: pl.DataFrame) -> str:
+    return fingerprint(rows.select(pl.all().fill_null("").str.join("\0")).row(0))
+
+
 def sample_record(path: Path) -> dict[str, Any] | None:
-    """What a sample's file says of itself, or None if the file is no sample."""
+    """What a sample's file says of itself, or None if the file is no sample or its rows were edited."""
     try:
-        return json.loads(pl.read_parquet_metadata(path)[_METADATA_KEY])
+        record = json.loads(pl.read_parquet_metadata(path)[_METADATA_KEY])
+        return record if record["rows"] == _digest(pl.read_parquet(path, glob=False)) else None
     except (pl.exceptions.PolarsError, OSError, KeyError, ValueError):
         return None
 
@@ -111,6 +116,12 @@ def sample_record(path: Path) -> dict[str, Any] | None:
 def sample_summary(path: Path) -> pl.DataFrame:
     """`describe_sample` of a sample's file, as it was drawn."""
     return pl.DataFrame((sample_record(path) or {})["summary"])
+
+
+def warn_if_drawn_for_others(corpus: Corpus, words: list[str]) -> None:
+    for path in corpus.paths:
+        if (record := sample_record(path)) and record["job"]["words"] != fingerprint(words):
+            log.warning("%s was drawn for other words than the default ones. Pass the same --words or -b here.", path)
 
 
 def sample_output(path: Path, overwrite: bool, inputs: Iterable[Path]) -> Output:
@@ -162,6 +173,7 @@ class Sampling:
         rows, totals = self.draw()
         summary = describe_sample(rows, self.words, pair_sets, totals).to_dicts()
         record = {"format_version": 1, "job": self.job, "corpus_rows": totals, "summary": summary}
+        record["rows"] = _digest(rows)
         with output.staged() as staging, staging.path.open("wb") as file:
             rows.write_parquet(file, metadata={_METADATA_KEY: json.dumps(record)})
         return rows

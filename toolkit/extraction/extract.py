@@ -6,6 +6,7 @@ from pathlib import Path
 from ...choices import Contexts, DeviceName, Modality, Precision, Split, Subwords
 from ...errors import GroundvecError
 from ..corpus.reading import Corpus, CorpusInput
+from ..corpus.sampling import warn_if_drawn_for_others
 from ..inputs.arguments import PathLike, as_list, parse_shard
 from ..inputs.datasets import Benchmarks, target_words
 from ..inputs.words import Words
@@ -65,6 +66,8 @@ def extract(
     if target:
         target.check()
     part, targets, regions = parse_shard(shard), target_words(words, benchmarks), open_features(features)
+    if reader and words is None and not as_list(benchmarks):
+        warn_if_drawn_for_others(reader, targets)
     if isinstance(model, Model):
         if checkpoint or random_weights or threads or (device, precision) != ("auto", "auto"):
             raise GroundvecError(

@@ -8,7 +8,7 @@ from ...choices import Contexts, Modality, Subwords, check_choice
 from ...errors import GroundvecError
 from ...export.manifest import Manifest
 from ...kernels.formulas import MAX, MEAN, MIN
-from ..inputs.arguments import PathLike
+from ..inputs.arguments import PathLike, as_list
 from ..models import MULTIMODAL
 from ..regions.features import Features
 
@@ -21,10 +21,10 @@ def reduction(choice: str) -> int:
 
 
 def choose_layers(layers: Layers, manifest: Manifest) -> tuple[int, ...]:
-    if layers is None or layers == "all":
+    if layers is None or (isinstance(layers, str) and layers == "all"):
         return tuple(manifest.default_layers if layers is None else manifest.layers)
     chosen: set[int] = set()
-    for part in layers.split(",") if isinstance(layers, str) else [layers] if isinstance(layers, int) else layers:
+    for part in layers.split(",") if isinstance(layers, str) else as_list(layers):
         span = re.fullmatch(r"\s*([0-9]+)\s*(?:-\s*([0-9]+)\s*)?", str(part))
         first, last = (int(span[1]), int(span[2] or span[1])) if span else (1, 0)
         if first > last:

@@ -108,7 +108,8 @@ def benchmarks_at_hand() -> list[str]:
 
 
 def vocabulary(pair_sets: PairSets) -> list[str]:
-    pairs = (pair for pairs in pair_sets.values() for pair in pairs.select("word1", "word2").iter_rows())
+    """In an order that does not depend on the benchmarks' own, so that reordering them changes no job."""
+    pairs = (pair for name in sorted(pair_sets) for pair in pair_sets[name].select("word1", "word2").iter_rows())
     return list(dict.fromkeys(word for pair in pairs for word in pair))
 
 

@@ -10,6 +10,7 @@ from zarr.codecs import Crc32cCodec
 from zarr.storage import LocalStore
 
 from ...errors import GroundvecError, first_line
+from .groups import chunk_digest
 
 # Otherwise a chunk that equals the fill value is left out, and could not be told from a lost one.
 _WRITE_ALL: Any = {"write_empty_chunks": True}
@@ -31,12 +32,12 @@ def open_group(path: Path) -> zarr.Group:
     return zarr.open_group(LocalStore(path), mode="r+", use_consolidated=False)
 
 
-def finish_group(group: zarr.Group, attributes: dict[str, Any]) -> None:
+def finish_group(path: Path, attributes: dict[str, Any]) -> None:
     """Also copies the arrays' metadata into the group's, which `xarray.open_zarr` expects."""
-    group.update_attributes(attributes)
+    open_group(path).update_attributes(attributes | {"chunk_digest": chunk_digest(path)})
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Consolidated metadata")  # an optional extension, which readers may ignore
-        zarr.consolidate_metadata(group.store, zarr_format=3)
+        zarr.consolidate_metadata(LocalStore(path), zarr_format=3)
 
 
 def writable(group: zarr.Group, name: str) -> Any:
@@ -67,6 +68,7 @@ class StoredArray:
         except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
             raise self._damaged(f"the array {name} cannot be opened") from error
         self.shape, self.dtype, self.chunks = self._array.shape, self._array.dtype, self._array.chunks
+        self.axes = getattr(self._array.metadata, "dimension_names", None) or ()
 
     def _damaged(self, cause: str) -> GroundvecError:
         return GroundvecError(f"{self._path} is damaged: {cause}. Restore it from a copy, or make it again.")

@@ -1,12 +1,14 @@
 """What the two kinds of Zarr store have in common: a versioned header, and chunks that cannot go missing unseen."""
 
 import json
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from ... import __version__
-from ...errors import GroundvecError
+from ...errors import GroundvecError, some
+from ..fingerprints import fingerprint
 from ..inputs.arguments import exists
 from ..outputs import Output, strangers_in, unfinished_folder
 
@@ -33,8 +35,31 @@ def _attributes(path: Path) -> dict[str, Any]:
         return {}
 
 
+def chunk_digest(path: Path) -> str:
+    """Every chunk ends in its checksum, so a few bytes of each tell whether the content is what was written."""
+    ends = {}
+    for chunk in path.glob("*/c/**/[0-9]*"):
+        if chunk.is_file():
+            with chunk.open("rb", buffering=0) as file:
+                size = file.seek(0, os.SEEK_END)
+                file.seek(max(size - 4, 0))
+                ends[chunk.relative_to(path).as_posix()] = size, file.read().hex()
+    return fingerprint(sorted(ends.items()))
+
+
+def is_as_written(path: Path) -> bool:
+    """xarray keeps the attributes of a store that it edits, so they alone do not make it ours."""
+    return _attributes(path).get("chunk_digest") == chunk_digest(path)
+
+
 def is_store(path: Path) -> bool:
     return "groundvec_format" in _attributes(path)
+
+
+def refuse_shard(attributes: dict[str, Any], name: object) -> None:
+    index, count = attributes.get("shard", (0, 1))
+    if count > 1:
+        raise GroundvecError(f"{name} is only shard {index}/{count}. Join all the shards with `groundvec merge` first.")
 
 
 def read_header(path: Path, kind: str | None = None, shard: bool = False) -> dict[str, Any]:
@@ -46,6 +71,8 @@ def read_header(path: Path, kind: str | None = None, shard: bool = False) -> dic
     found = attributes.get("groundvec_format")
     if not found:
         hint = " Convert feature files and photos with `groundvec features` first." if kind == "regions" else ""
+        if inside := sorted(filter(is_store, path.glob("*.zarr"))):
+            hint = f" Name the stores in it: {some(inside)}."
         raise GroundvecError(
             f"{path} {finish if path.name.endswith('-partial') else 'is not a groundvec store.' + hint}"
         )
@@ -55,15 +82,14 @@ def read_header(path: Path, kind: str | None = None, shard: bool = False) -> dic
         raise GroundvecError(f"{path} holds {found}, not {kind}.")
     if not attributes["complete"]:
         raise GroundvecError(f"{path} {finish}")
-    index, count = attributes["shard"]
-    if count > 1 and not shard:
-        raise GroundvecError(f"{path} is only shard {index}/{count}. Join all the shards with `groundvec merge` first.")
+    if not shard:
+        refuse_shard(attributes, path)
     return attributes
 
 
 def store_output(path: Path, kind: str, overwrite: bool, inputs: Iterable[Path]) -> Output:
     def strangers(found: Path) -> list[Path]:
-        is_ours = _attributes(found).get("groundvec_format") == kind
+        is_ours = _attributes(found).get("groundvec_format") == kind and is_as_written(found)
         return strangers_in(found, ["zarr.json", *_ARRAYS[kind]] if is_ours else None)
 
     return Output(path, overwrite, strangers, inputs)

@@ -7,6 +7,7 @@ from pathlib import Path
 from ...errors import GroundvecError
 from ..inputs.arguments import PathLike, as_list, labelled
 from ..vectors import Vectors
+from .groups import refuse_shard
 from .static import GLOVE, GLOVE_MEMBER, read_static
 from .vectors import read_vectors
 
@@ -20,6 +21,7 @@ def load_vectors(vectors: VectorsInput, words: Collection[str] | None = None) ->
     A store is read a layer at a time, as needed. Of a file only the lower-cased `words` are kept, if given.
     """
     if isinstance(vectors, Vectors):
+        refuse_shard(vectors.attrs, vectors.label)
         return vectors
     label, name = labelled(vectors)
     wanted = None if words is None else set(words)
@@ -45,4 +47,6 @@ def check_labels(labels: list[str]) -> None:
     if not labels:
         raise GroundvecError("No vectors were given.")
     if repeated := [label for label in labels if labels.count(label) > 1]:
-        raise GroundvecError(f"Two models are labelled {repeated[0]}. Name each with LABEL=PATH.")
+        raise GroundvecError(
+            f"Two models are labelled {repeated[0]}. Name each with LABEL=PATH, or in Python by a dictionary."
+        )

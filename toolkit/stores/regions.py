@@ -13,7 +13,7 @@ from ...errors import GroundvecError
 from ..fingerprints import fingerprint
 from ..regions.records import Record, Regions, StoredImage
 from .arrays import StoredArray, create_array, create_group, finish_group, open_group, writable, write_column
-from .groups import header, read_header
+from .groups import header, is_as_written, read_header
 
 _CHUNK_BYTES = 4 << 20
 
@@ -38,9 +38,14 @@ def stored_image(key: str, where: str, regions: Regions, dtype: str, photo_check
 
 
 class RegionStore:
-    def __init__(self, path: Path, shard: bool = False) -> None:
+    def __init__(self, path: Path, shard: bool = False, checked: bool = False) -> None:
         self.path = path
         self.attrs = read_header(path, "regions", shard)
+        # Only their order ties the features to their images, so no edit can be trusted.
+        if not (checked or is_as_written(path)):
+            raise GroundvecError(
+                f"{path} is damaged, or was rewritten by another program. Restore it from a copy, or make it again."
+            )
         self.keys: list[str] = StoredArray(path, "image")[:].tolist()
         self.counts = StoredArray(path, "count")[:].astype(np.int64)
         self.photo_checksums: list[int] = StoredArray(path, "photo_checksum")[:].tolist()
@@ -51,8 +56,8 @@ class RegionStore:
         self.random_detector: bool = self.attrs["random_detector"]
         self._chunk = lru_cache(maxsize=4)(self._read_chunk)
 
-    def __reduce__(self) -> tuple[type, tuple[Path, bool]]:
-        return RegionStore, (self.path.resolve(), True)
+    def __reduce__(self) -> tuple[type, tuple[Path, bool, bool]]:
+        return RegionStore, (self.path.resolve(), True, True)
 
     def _read_chunk(self, number: int) -> Regions:
         rows = slice(number * self._features.chunks[0], (number + 1) * self._features.chunks[0])
@@ -187,4 +192,4 @@ class RegionWriter:
         write_column(self._group, "count", "image", self.counts, "int32")
         write_column(self._group, "photo_checksum", "image", self._photo_checksums, "uint32")
         content = {"fingerprint": fingerprint(list(self._checksums.items()))}
-        finish_group(self._group, attributes | content | header("regions", complete=True))
+        finish_group(self._path, attributes | content | header("regions", complete=True))

@@ -1,15 +1,18 @@
 """GloVe and word2vec files."""
 
+import json
 import re
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ...errors import GroundvecError
 from ..downloads import Download, verify_zip
+from ..fingerprints import file_fingerprint
 from ..inputs.arguments import extension, stem
 from ..inputs.tables import TABLES, Table, as_number, read_table
 from ..inputs.text import numbered_lines, open_bytes
@@ -117,6 +120,19 @@ def _is_binary(path: Path, member: str | None) -> bool:
     return bool(has_header) and not re.match(rb"\s*[^\n]+?([ \t]+[-+0-9.,eE]+){2,}[ \t]*([\r\n]|[-+0-9.,eE]*$)", rest)
 
 
+def record_path(path: Path) -> Path:
+    return (path := path.resolve()).with_name(path.name + ".groundvec.json")
+
+
+def converted_record(path: Path) -> dict[str, Any]:
+    """What `convert` recorded beside this very file, which has no room for a mark of its own. Empty for any other."""
+    try:
+        record = json.loads(record_path(path).read_bytes())
+        return record if record["fingerprint"] == file_fingerprint(path) else {}
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+
+
 def read_static(path: Path, wanted: Collection[str] | None = None, member: str | None = None) -> Vectors:
     """One layer, 0, with all the file's words or only the `wanted` ones.
 
@@ -141,5 +157,10 @@ def read_static(path: Path, wanted: Collection[str] | None = None, member: str |
     matrix = np.array(list(kept.values()), np.float32).reshape(len(kept), width)
     found = np.isfinite(matrix).all(axis=1) & matrix.any(axis=1)
     matrix[~found] = np.nan
-    attributes = {"model": {"name": path.name, "paper_model": "glove" if member == GLOVE_MEMBER else None}}
+    record = converted_record(path)
+    model = {"name": path.name, "paper_model": "glove" if member == GLOVE_MEMBER else None}
+    attributes = {
+        "model": model | {"random_weights": record.get("model", {}).get("random_weights", False)},
+        "random_detector": record.get("random_detector", False),
+    }
     return Vectors(stem(path), list(kept), [0], width, np.asarray(found, np.int64), attributes, lambda _: matrix)
