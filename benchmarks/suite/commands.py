@@ -129,9 +129,8 @@ def commands(bench):
 def _growth(bench, measure):
     """`measure` takes a factor for the input's size, and gives the seconds and peak GB of each thing that it names."""
     small = measure(1)
-    if bench.size == "tiny":
-        return
-    for name, (seconds, peak) in measure(10).items():
+    large = small if bench.size == "tiny" else measure(10)  # tiny only shows that it works
+    for name, (seconds, peak) in large.items():
         bench.figure(f"{name}: time for ten times the input", seconds / small[name][0], "×", at_most=11)
         bench.figure(f"{name}: peak memory, from {small[name][1]:.2f} GB", peak, "GB")
 
