@@ -12,42 +12,42 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from groundvec.errors import GroundvecError as GroundvecError
-    from groundvec.toolkit.corpus.sampling import sample as sample
-    from groundvec.toolkit.extraction.embed import embed as embed
-    from groundvec.toolkit.extraction.extract import extract as extract
+    from groundvec.toolkit.commands.embed import embed as embed
+    from groundvec.toolkit.commands.export import export_model as export_model
+    from groundvec.toolkit.commands.export import load_model as load_model
+    from groundvec.toolkit.commands.extract import extract as extract
+    from groundvec.toolkit.commands.features import features as features
+    from groundvec.toolkit.commands.fetch import fetch as fetch
+    from groundvec.toolkit.commands.loading import load_vectors as load_vectors
+    from groundvec.toolkit.commands.lookup import convert as convert
+    from groundvec.toolkit.commands.lookup import similar as similar
+    from groundvec.toolkit.commands.merge import merge as merge
+    from groundvec.toolkit.commands.report import report as report
+    from groundvec.toolkit.commands.run import run as run
+    from groundvec.toolkit.commands.sample import sample as sample
+    from groundvec.toolkit.commands.score import score as score
     from groundvec.toolkit.extraction.model import Model as Model
-    from groundvec.toolkit.extraction.model import load_model as load_model
-    from groundvec.toolkit.fetching import fetch as fetch
-    from groundvec.toolkit.lookup import convert as convert
-    from groundvec.toolkit.lookup import similar as similar
-    from groundvec.toolkit.merging import merge as merge
-    from groundvec.toolkit.models import export_model as export_model
-    from groundvec.toolkit.regions.convert import features as features
-    from groundvec.toolkit.report.page import report as report
-    from groundvec.toolkit.scoring.score import score as score
-    from groundvec.toolkit.stores.loading import load_vectors as load_vectors
-    from groundvec.toolkit.study import run as run
-    from groundvec.toolkit.vectors import Vectors as Vectors
+    from groundvec.toolkit.stores.vectors import Vectors as Vectors
 
 # Imported on first use, so that `groundvec --help` and `score` pay for nothing that they do not need.
 _MODULES = {
     "GroundvecError": "errors",
     "Model": "toolkit.extraction.model",
-    "Vectors": "toolkit.vectors",
-    "convert": "toolkit.lookup",
-    "embed": "toolkit.extraction.embed",
-    "export_model": "toolkit.models",
-    "extract": "toolkit.extraction.extract",
-    "features": "toolkit.regions.convert",
-    "fetch": "toolkit.fetching",
-    "load_model": "toolkit.extraction.model",
-    "load_vectors": "toolkit.stores.loading",
-    "merge": "toolkit.merging",
-    "report": "toolkit.report.page",
-    "run": "toolkit.study",
-    "sample": "toolkit.corpus.sampling",
-    "score": "toolkit.scoring.score",
-    "similar": "toolkit.lookup",
+    "Vectors": "toolkit.stores.vectors",
+    "convert": "toolkit.commands.lookup",
+    "embed": "toolkit.commands.embed",
+    "export_model": "toolkit.commands.export",
+    "extract": "toolkit.commands.extract",
+    "features": "toolkit.commands.features",
+    "fetch": "toolkit.commands.fetch",
+    "load_model": "toolkit.commands.export",
+    "load_vectors": "toolkit.commands.loading",
+    "merge": "toolkit.commands.merge",
+    "report": "toolkit.commands.report",
+    "run": "toolkit.commands.run",
+    "sample": "toolkit.commands.sample",
+    "score": "toolkit.commands.score",
+    "similar": "toolkit.commands.lookup",
 }
 __all__ = list(_MODULES)
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, get_args
 
-from .errors import GroundvecError
+from groundvec.errors import GroundvecError
 
 DeviceName = Literal["auto", "cpu", "cuda"]
 Precision = Literal["auto", "fp32", "fp16", "int8"]

@@ -84,7 +84,7 @@ def _options(context: typer.Context, *without: str) -> dict[str, Any]:
 
 
 def _show(frame: "pl.DataFrame", style: str = "table") -> None:
-    from groundvec.toolkit.formatting import formatted
+    from groundvec.toolkit.console.formatting import formatted
 
     sys.stdout.write(formatted(frame, style))
 
@@ -260,7 +260,7 @@ def score(
     style: Annotated[choices.OutputFormat, Option("--format", help="How to print the scores.")] = "table",
 ) -> None:
     """Correlate each layer's cosines with human similarity judgments."""
-    from groundvec.toolkit.scoring.score import layer_tables
+    from groundvec.toolkit.scoring.presenting import layer_tables
 
     scores = groundvec.score(**_options(context, "style"))
     if style == "table":

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psutil
 
-from groundvec.toolkit.machine import usable_cores
 from groundvec.toolkit.runtime.choosing import open_device
+from groundvec.toolkit.runtime.machine import usable_cores
 
 from suite import commands, detector, limits, multimodal, text
 from suite.bench import Bench

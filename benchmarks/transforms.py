@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 import groundvec
-from groundvec.toolkit.formatting import as_table
+from groundvec.toolkit.console.formatting import as_table
 from groundvec.toolkit.inputs.datasets import load_benchmarks
 from groundvec.toolkit.inputs.words import read_norms
 from groundvec.toolkit.scoring.comparison import compare, rated_pairs

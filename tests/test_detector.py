@@ -13,9 +13,9 @@ from PIL import Image
 import groundvec
 from groundvec import GroundvecError
 from groundvec.kernels.cpu import pool_regions
-from groundvec.toolkit.detection.detector import Detector, network_input
-from groundvec.toolkit.detection.photos import Photo
-from groundvec.toolkit.detection.selection import map_cells
+from groundvec.toolkit.images.detection.detector import Detector, network_input
+from groundvec.toolkit.images.detection.selection import map_cells
+from groundvec.toolkit.images.photos import Photo
 from groundvec.toolkit.runtime.cpu import CpuDevice
 from groundvec.toolkit.stores.regions import RegionStore
 

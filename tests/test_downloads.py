@@ -14,11 +14,13 @@ import pytest
 
 import groundvec
 from groundvec import GroundvecError
-from groundvec.toolkit import limits, models
-from groundvec.toolkit.cache import cached
-from groundvec.toolkit.downloads import Download
+from groundvec.toolkit.commands import loading
 from groundvec.toolkit.inputs import datasets
-from groundvec.toolkit.stores import loading, static
+from groundvec.toolkit.runtime import limits
+from groundvec.toolkit.sources import models
+from groundvec.toolkit.sources.cache import cached
+from groundvec.toolkit.sources.downloads import Download
+from groundvec.toolkit.stores import static
 
 from support import WORDS, cli
 

@@ -12,7 +12,7 @@ import xarray
 
 import groundvec
 from groundvec import GroundvecError
-from groundvec.toolkit.corpus.image_ids import image_key
+from groundvec.toolkit.inputs.image_ids import image_key
 from groundvec.toolkit.stores import regions as regions_store
 from groundvec.toolkit.stores.regions import RegionStore
 

@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 import groundvec
-from groundvec.toolkit.cluster import open_cluster
 from groundvec.toolkit.extraction import windows
 from groundvec.toolkit.extraction.accumulator import Totals
+from groundvec.toolkit.runtime.cluster import open_cluster
 from groundvec.toolkit.stores.regions import RegionStore
 
 from support import WORDS, assert_same

@@ -14,9 +14,9 @@ from PIL import Image
 import groundvec
 from groundvec import GroundvecError
 from groundvec.errors import Stopped
-from groundvec.toolkit.detection.detector import Detector
 from groundvec.toolkit.extraction import windows
 from groundvec.toolkit.extraction.accumulator import Accumulator
+from groundvec.toolkit.images.detection.detector import Detector
 from groundvec.toolkit.stores.regions import RegionWriter
 
 from support import WORDS, assert_same, sentences, write_lines, write_tsv
@@ -24,7 +24,7 @@ from support import WORDS, assert_same, sentences, write_lines, write_tsv
 # The command line, saving all the time, in small windows and chunks. It says when its imports are done.
 EAGER = """
 from groundvec import cli, extract, features, merge
-from groundvec.toolkit import resuming
+from groundvec.toolkit.artifacts import resuming
 from groundvec.toolkit.extraction import windows
 from groundvec.toolkit.stores import regions
 resuming.SAVE_EVERY_SECONDS, resuming._SAVING_SHARE = 0.01, 0.5

@@ -13,7 +13,7 @@ import xarray
 
 import groundvec
 from groundvec import GroundvecError
-from groundvec.toolkit import resuming
+from groundvec.toolkit.artifacts import resuming
 from groundvec.toolkit.corpus.sampling import sample_record
 from groundvec.toolkit.stores.groups import is_as_written, store_output
 from groundvec.toolkit.stores.regions import RegionStore

@@ -17,7 +17,7 @@ import torch
 
 from groundvec.export.builder import Builder
 from groundvec.export.weights import Weights
-from groundvec.toolkit.machine import usable_cores
+from groundvec.toolkit.runtime.machine import usable_cores
 from groundvec.toolkit.runtime.sessions import cpu_session
 
 

@@ -6,10 +6,9 @@ import numpy as np
 import polars as pl
 
 import groundvec
+from groundvec.benchmarks.suite import inputs
+from groundvec.benchmarks.suite.multimodal import untrained_folder
 from groundvec.toolkit.inputs.datasets import NORMS
-
-from . import inputs
-from .multimodal import untrained_folder
 
 PAIR_COUNTS = (65, 306, 957, 2976, 2890)  # the paper's
 
@@ -25,7 +24,7 @@ def both(bench, name, function, *arguments, at_most=None):
 
 def _study(bench, words, scale):
     """Seven stores of random vectors, five pair files and norms."""
-    from groundvec.toolkit.stores.vectors import write_vectors
+    from groundvec.toolkit.stores.vector_store import write_vectors
 
     random, folder = np.random.default_rng(0), bench.folder / f"study-{scale}"
     (pairs := folder / "pairs").mkdir(parents=True)

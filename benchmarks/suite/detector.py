@@ -11,8 +11,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import groundvec
 from groundvec.kernels.cpu import pool_regions
-from groundvec.toolkit.detection.detector import Detector, network_input
-from groundvec.toolkit.detection.selection import map_cells
+from groundvec.toolkit.images.detection.detector import Detector, network_input
+from groundvec.toolkit.images.detection.selection import map_cells
 from groundvec.toolkit.runtime.choosing import open_device
 
 

@@ -12,7 +12,7 @@ import transformers
 from groundvec.toolkit.corpus.reading import Corpus
 from groundvec.toolkit.inputs.datasets import BUNDLED, load_benchmarks, vocabulary
 from groundvec.toolkit.inputs.words import read_words
-from groundvec.toolkit.regions.records import Regions
+from groundvec.toolkit.stores.images import Regions
 from groundvec.toolkit.stores.regions import RegionWriter, stored_image
 
 transformers.logging.set_verbosity_error()

@@ -7,10 +7,9 @@ import zipfile
 from PIL import Image
 
 import groundvec
-
-from . import inputs
-from .bench import run_process
-from .multimodal import untrained_folder
+from groundvec.benchmarks.suite import inputs
+from groundvec.benchmarks.suite.bench import run_process
+from groundvec.benchmarks.suite.multimodal import untrained_folder
 
 MOST_GB, MOST_SECONDS = 2, 30
 

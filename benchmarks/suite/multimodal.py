@@ -6,10 +6,9 @@ import numpy as np
 import torch
 
 import groundvec
+from groundvec.benchmarks.suite import inputs, peers
+from groundvec.benchmarks.suite.bench import stacked
 from groundvec.export.families import BERT_BASE, CTRL_CONFIGS
-
-from . import inputs, peers
-from .bench import stacked
 
 
 def untrained_folder(bench, name, tiny=False):

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 
 import groundvec
-
-from . import inputs, peers
-from .bench import cosines, stacked
+from groundvec.benchmarks.suite import inputs, peers
+from groundvec.benchmarks.suite.bench import cosines, stacked
 
 TRACED = (
     "distilbert/distilbert-base-uncased",

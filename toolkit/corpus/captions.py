@@ -10,11 +10,11 @@ from typing import Any
 import polars as pl
 
 from ...errors import GroundvecError, first_line, some
-from .. import limits
 from ..inputs.arguments import as_list
+from ..inputs.image_ids import image_key
 from ..inputs.tables import Table, column_key, read_table
 from ..inputs.text import numbered_lines, open_bytes, parse_json, read_json_document
-from .image_ids import image_key
+from ..runtime import limits
 
 Caption = tuple[str, str, str | None]  # the text, the image as written ("" for none), and the source if known
 TEXT_COLUMNS = ("text", "caption", "captions", "sentence", "sentences", "prompt", "description", "comment", "raw")

@@ -7,8 +7,8 @@ from pathlib import Path
 from xml.etree.ElementTree import ParseError
 
 from ...errors import GroundvecError
+from ..console.progress import log
 from ..inputs.text import line_blocks, numbered_lines, open_bytes
-from ..progress import log
 
 _PARAGRAPH_CHARACTERS = 300
 

@@ -11,13 +11,14 @@ import polars as pl
 
 from ...choices import Split, check_choice
 from ...errors import GroundvecError
-from .. import limits
-from ..fingerprints import file_fingerprint, fingerprint
-from ..inputs.arguments import PathLike, as_list, existing, extension, labelled, stem
+from ..artifacts.identity import file_fingerprint, fingerprint
+from ..artifacts.paths import PathLike, existing, extension, stem
+from ..inputs.arguments import as_list, labelled
+from ..inputs.image_ids import caption_image
 from ..inputs.tables import TABLES
 from ..inputs.text import numbered_lines
+from ..runtime import limits
 from . import captions, prose
-from .image_ids import caption_image
 
 CorpusInput = PathLike | pl.DataFrame | Sequence[PathLike | pl.DataFrame]
 SCHEMA = pl.Schema({"text": pl.String, "image": pl.String, "source": pl.String})

@@ -11,20 +11,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ...choices import Split
 from ...errors import GroundvecError
-from ..fingerprints import fingerprint
-from ..inputs.arguments import PathLike, as_list
-from ..inputs.datasets import Benchmarks, PairSets, benchmarks_at_hand, load_benchmarks, target_words
-from ..inputs.words import Words
-from ..machine import prefetched
-from ..outputs import Output
-from ..progress import ProgressBar, log
-from ..regions.features import FeatureInput, ImageIndex, open_features
-from ..regions.locating import ImageLocator
-from ..resuming import Job, differences
+from ..artifacts.identity import fingerprint
+from ..artifacts.outputs import Output
+from ..artifacts.resuming import Job, differences
+from ..console.progress import ProgressBar, log
+from ..images.features import ImageIndex
+from ..images.locating import ImageLocator
+from ..inputs.datasets import PairSets
+from ..runtime.machine import prefetched
 from .matching import Matcher, no_word_error
-from .reading import SCHEMA, Corpus, CorpusInput
+from .reading import SCHEMA, Corpus
 
 _METADATA_KEY = "groundvec"
 
@@ -177,41 +174,3 @@ class Sampling:
         with output.staged() as staging, staging.path.open("wb") as file:
             rows.write_parquet(file, metadata={_METADATA_KEY: json.dumps(record)})
         return rows
-
-
-def sample(
-    corpus: CorpusInput,
-    output: PathLike | None = None,
-    *,
-    words: Words | None = None,
-    benchmarks: Benchmarks = None,
-    per_word: int = 100,
-    seed: int = 0,
-    in_order: bool = False,
-    features: FeatureInput = None,
-    skip_missing_images: bool = False,
-    text_column: str | None = None,
-    image_column: str | None = None,
-    split: Split = "auto",
-    overwrite: bool = False,
-) -> pl.DataFrame:
-    """The union, over the words, of the first `per_word` rows that hold each, in a seeded order or the file's.
-
-    Returns the columns `text`, `image` and `source`, and writes them as Parquet if `output` is given.
-    With `features`, every row that holds a word must have its image there, unless `skip_missing_images`.
-    """
-    reader = Corpus(corpus, text_column, image_column, split)
-    target = sample_output(Path(output), overwrite, reader.paths) if output else None
-    if target:
-        if target.path.suffix.lower() != ".parquet":
-            raise GroundvecError(f"A sample is a Parquet file, so its name must end in .parquet, unlike {output}.")
-        target.check()
-    targets, regions = target_words(words, benchmarks), open_features(features)
-    index = regions.index if regions else []
-    sampling = Sampling(reader, targets, per_word, None if in_order else seed, index, skip_missing_images)
-    if not target:
-        return sampling.draw()[0]
-    pair_sets = load_benchmarks(benchmarks if as_list(benchmarks) else benchmarks_at_hand())
-    rows = sampling.write(target, pair_sets)
-    log.info("Wrote %s. Pairs are counted in %s.", output, ", ".join(pair_sets))
-    return rows

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...errors import GroundvecError
-from .. import limits
-from ..machine import usable_memory
+from ..runtime import limits
 from ..runtime.device import Array, Device
+from ..runtime.machine import usable_memory
 from .settings import reduction
 
 _NEUTRAL = {"mean": 0.0, "min": np.inf, "max": -np.inf}

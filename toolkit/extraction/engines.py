@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...choices import DeviceName, Precision
+from ..console.progress import Timings
 from ..corpus.matching import Matcher
-from ..progress import Timings
-from ..regions.features import Features
+from ..images.features import Features
 from .accumulator import Accumulator, Totals
 from .model import Model
 from .running import Runner
@@ -22,7 +22,7 @@ from .windows import Rows
 from .work import Position, Work
 
 if TYPE_CHECKING:
-    from ..cluster import Cluster
+    from ..runtime.cluster import Cluster
 
 WindowSource = Callable[[], Iterable[Rows]]
 

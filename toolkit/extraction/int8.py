@@ -12,10 +12,10 @@ from ...export.manifest import TOKENIZER_FILE, Manifest, read_record, write_reco
 from ...export.portable import output_name
 from ...export.quantize import calibration_graph, quantize
 from ...export.weights import Weights
-from ..cache import cache_home, cached
-from ..machine import usable_cores
-from ..progress import log
+from ..console.progress import log
+from ..runtime.machine import usable_cores
 from ..runtime.sessions import cpu_session
+from ..sources.cache import cache_home, cached
 from .batches import region_inputs
 
 # The least mean cosine between a token's centred states in int8 and in fp32, at any layer.

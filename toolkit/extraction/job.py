@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...errors import GroundvecError
+from ..artifacts.identity import fingerprint
+from ..artifacts.outputs import Output
+from ..artifacts.paths import stem
+from ..artifacts.resuming import Job, SavedProgress, checkpoints, differences
+from ..console.progress import ProgressBar, Timings
 from ..corpus.matching import Matcher
 from ..corpus.reading import Corpus
-from ..fingerprints import fingerprint
-from ..inputs.arguments import stem
-from ..outputs import Output
-from ..progress import ProgressBar, Timings
-from ..regions.features import Features
-from ..resuming import Job, SavedProgress, checkpoints, differences
+from ..images.features import Features
 from ..runtime.choosing import precision_on
 from ..stores.groups import read_header
-from ..vectors import Vectors
+from ..stores.vectors import Vectors
 from .accumulator import Totals, check_size
 from .engines import ClusterEngine, LocalEngine
 from .model import Model
@@ -31,7 +31,7 @@ from .windows import WINDOW_SIZES, Windows, WordsAlone
 from .work import Position, Work
 
 if TYPE_CHECKING:
-    from ..cluster import Cluster
+    from ..runtime.cluster import Cluster
 
 
 def _write_trace(runner: Runner, path: Path) -> None:
@@ -172,7 +172,7 @@ class Extraction:
                 progress = SavedProgress(staging.progress, self.job | {"shard": self._shard})
                 vectors = self._vectors(progress, output.overwrite, trace)
                 with self.timings.stage("writing"):
-                    from ..stores.vectors import write_vectors
+                    from ..stores.vector_store import write_vectors
 
                     write_vectors(staging.path, vectors)
         log_summary(vectors)

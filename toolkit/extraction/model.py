@@ -11,10 +11,8 @@ from ...errors import NonFiniteError
 from ...export.graphs import Request, derive_graphs
 from ...export.manifest import Manifest
 from ...export.weights import Weights
-from ..inputs.arguments import PathLike
-from ..models import export_model
-from ..progress import log
-from ..regions.features import Features
+from ..console.progress import log
+from ..images.features import Features
 from ..runtime.choosing import device_for, open_device, precision_on
 from ..runtime.device import Device
 from .planning import Planner
@@ -87,16 +85,3 @@ class Model:
         while len(self._runners) > _RUNNERS_KEPT:
             self._runners.popitem(last=False)
         return self._runners[key]
-
-
-def load_model(
-    model: PathLike,
-    *,
-    checkpoint: PathLike | None = None,
-    random_weights: bool = False,
-    device: DeviceName = "auto",
-    precision: Precision = "auto",
-    threads: int | None = None,
-) -> Model:
-    """A model for `extract` and `embed` to reuse. It is exported first, if it has not been."""
-    return Model(export_model(model, checkpoint=checkpoint, random_weights=random_weights), device, precision, threads)

@@ -10,7 +10,7 @@ import numpy as np
 from ...errors import NonFiniteError
 from ...export.graphs import Graphs
 from ...export.manifest import Manifest
-from ..progress import Timings
+from ..console.progress import Timings
 from ..runtime.device import Array, Device
 from .batches import Inputs, cut, pooling_inputs, region_inputs, text_inputs
 from .planning import Plan, bounds_of, ranges

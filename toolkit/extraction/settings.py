@@ -8,9 +8,10 @@ from ...choices import Contexts, Modality, Subwords, check_choice
 from ...errors import GroundvecError
 from ...export.manifest import Manifest
 from ...kernels.formulas import MAX, MEAN, MIN
-from ..inputs.arguments import PathLike, as_list
-from ..models import MULTIMODAL
-from ..regions.features import Features
+from ..artifacts.paths import PathLike
+from ..images.features import Features
+from ..inputs.arguments import as_list
+from ..sources.models import MULTIMODAL
 
 Layers = str | int | Sequence[int] | None
 

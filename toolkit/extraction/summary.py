@@ -7,8 +7,8 @@ import numpy as np
 import psutil
 
 from ...errors import some
-from ..progress import Timings, log
-from ..vectors import Vectors
+from ..console.progress import Timings, log
+from ..stores.vectors import Vectors
 
 _STAGES = (
     "loading the model",

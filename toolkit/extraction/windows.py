@@ -8,12 +8,12 @@ import numpy as np
 import polars as pl
 
 from ...errors import GroundvecError
+from ..console.progress import ProgressBar
 from ..corpus.matching import Matcher, no_word_error
 from ..corpus.reading import Corpus
 from ..corpus.sampling import row_hashes
-from ..progress import ProgressBar
-from ..regions.features import Features
-from ..regions.locating import ImageLocator
+from ..images.features import Features
+from ..images.locating import ImageLocator
 
 # A window's size, in characters of text. A row, a region, and one staged state of a character cost about as much
 # memory as this many.

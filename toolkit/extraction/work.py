@@ -9,11 +9,11 @@ from itertools import islice
 import polars as pl
 
 from ...errors import GroundvecError
+from ..console.progress import Timings, log
 from ..corpus.matching import Matcher
-from ..machine import prefetched
-from ..progress import Timings, log
-from ..regions.features import Features
+from ..images.features import Features
 from ..runtime.device import OutOfMemoryError
+from ..runtime.machine import prefetched
 from .model import Model
 from .running import Runner, Step, Window, images_of
 from .settings import Pooling

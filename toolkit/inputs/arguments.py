@@ -2,14 +2,12 @@
 
 import os
 import re
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from ...errors import GroundvecError
-
-PathLike = str | os.PathLike[str]
+from ..artifacts.paths import PathLike, exists
 
 
 def as_list(value: Any) -> list[Any]:
@@ -23,17 +21,6 @@ def as_list(value: Any) -> list[Any]:
     return [pl.DataFrame(value.astype(object).where(~value.isna(), None).to_dict("list")) if is_pandas else value]
 
 
-def exists(path: PathLike) -> bool:
-    return os.path.exists(path)  # noqa: PTH110 (Path.exists raises on text that is too long to be a name)
-
-
-def existing(path: PathLike) -> Path:
-    path = Path(path).expanduser()
-    if not exists(path):
-        raise GroundvecError(f"{path} does not exist.")
-    return path
-
-
 def labelled(argument: PathLike) -> tuple[str | None, str]:
     """`LABEL=PATH` as its parts. Either may hold `=`, so what exists on disk decides."""
     if not isinstance(argument, str | os.PathLike):
@@ -44,17 +31,6 @@ def labelled(argument: PathLike) -> tuple[str | None, str]:
         return None, text
     place = next((place for place in places if exists(text[place + 1 :])), places[-1])
     return text[:place], text[place + 1 :]
-
-
-def stem(path: Path) -> str:
-    """The name without its compression and format extensions."""
-    name = re.sub(r"(?i)\.(gz|bz2|xz|zip)$", "", path.absolute().name)
-    return re.sub(r"\.[A-Za-z]\w{0,7}$", "", name) or name
-
-
-def extension(path: Path) -> str:
-    """The lower-cased extension of the format, under any compression."""
-    return Path(re.sub(r"\.(gz|bz2|xz|zip)$", "", path.name.lower())).suffix
 
 
 def parse_shard(shard: str | tuple[int, int] | None) -> tuple[int, int]:

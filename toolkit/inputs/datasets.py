@@ -7,9 +7,10 @@ from pathlib import Path
 import polars as pl
 
 from ...errors import DownloadError, GroundvecError
-from ..downloads import Download
-from ..progress import log
-from .arguments import PathLike, as_list, exists, labelled, stem
+from ..artifacts.paths import PathLike, exists, stem
+from ..console.progress import log
+from ..sources.downloads import Download
+from .arguments import as_list, labelled
 from .pairs import read_pairs
 from .words import Norms, Words, read_norms, read_words
 

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from ...errors import GroundvecError
-from .arguments import extension
+from ..artifacts.paths import extension
 from .tables import Row, Table, as_number, column_key, read_table
 from .text import read_json_document
 from .words import normal_word

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from ...errors import GroundvecError, first_line, some
-from .. import limits
-from ..downloads import open_zip
-from .arguments import existing, extension
+from ..artifacts.paths import existing, extension
+from ..runtime import limits
+from ..sources.downloads import open_zip
 from .text import numbered_lines
 
 T = TypeVar("T")

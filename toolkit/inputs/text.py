@@ -17,9 +17,9 @@ from typing import IO, Any
 from charset_normalizer import from_bytes
 
 from ...errors import GroundvecError, some
-from .. import limits
-from ..downloads import open_zip
-from .arguments import existing
+from ..artifacts.paths import existing
+from ..runtime import limits
+from ..sources.downloads import open_zip
 
 _DECOMPRESSORS: dict[bytes, Any] = {rb"\x1f\x8b": gzip.open, rb"BZh\d1AY": bz2.open, rb"\xfd7zXZ": lzma.open}
 _BLOCK = 1 << 20

@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from ...errors import GroundvecError
-from .arguments import PathLike, extension
+from ..artifacts.paths import PathLike, extension
 from .tables import TABLES, Row, Table, as_number, read_table
 
 Words = PathLike | Iterable[str]

@@ -6,9 +6,9 @@ import polars as pl
 
 from ..scoring.alignment import Alignment, alignments
 from ..scoring.comparison import Comparison
-from ..scoring.score import annotated
+from ..scoring.presenting import annotated
 from ..scoring.statistics import with_intervals
-from ..vectors import Vectors
+from ..stores.vectors import Vectors
 from .published import published
 
 

@@ -7,9 +7,9 @@ import polars as pl
 from PIL import Image
 
 from ...errors import GroundvecError
+from ..console.progress import log
 from ..corpus.matching import Matcher
-from ..detection.photos import list_photos
-from ..progress import log
+from ..images.photos import list_photos
 from .analysis import Analysis
 
 _SENTENCES_A_WORD = 3

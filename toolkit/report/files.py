@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from ...errors import GroundvecError
-from ..outputs import Output, strangers_in
+from ..artifacts.outputs import Output, strangers_in
 
 _LISTING = "groundvec-files.json"
 

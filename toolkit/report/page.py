@@ -13,20 +13,15 @@ import polars as pl
 from PIL import Image
 
 from ... import __version__
-from ...errors import GroundvecError
-from ..corpus.reading import Corpus, CorpusInput
+from ..artifacts.identity import fingerprint
+from ..console.formatting import as_csv
+from ..console.progress import log
+from ..corpus.reading import Corpus
 from ..corpus.sampling import describe_sample, sample_record
-from ..fingerprints import fingerprint
-from ..formatting import as_csv
-from ..inputs.arguments import PathLike, as_list, existing
-from ..inputs.datasets import Benchmarks, PairSets, load_benchmarks, load_norms, vocabulary
-from ..inputs.words import Norms
-from ..progress import log
+from ..inputs.datasets import PairSets, vocabulary
 from ..scoring import statistics
 from ..scoring.comparison import compare, rated_pairs
-from ..scoring.score import load_for_scoring
-from ..stores.loading import ManyVectors
-from ..vectors import Vectors
+from ..stores.vectors import Vectors
 from .analysis import Analysis
 from .examples import find_disagreement
 from .figures import examples_pdf, report_figures
@@ -125,31 +120,3 @@ def write_report(
     target.write(_render(analysis, pairs, stamp=stamp, seed=seed, folder=target.folder.name, **parts), files)
     log.info("Wrote %s, with its tables and figures in %s.", target.page, target.folder)
     return analysis.best
-
-
-def report(
-    vectors: ManyVectors,
-    output: PathLike,
-    benchmarks: Benchmarks = None,
-    *,
-    norms: Norms | None = None,
-    corpus: CorpusInput | None = None,
-    images: PathLike | None = None,
-    transform: str | None = None,
-    seed: int = 0,
-    overwrite: bool = False,
-) -> pl.DataFrame:
-    """Write the paper's analysis as one HTML page, and its tables and figures in the folder `NAME-files` beside it.
-
-    The first model is the baseline. `corpus` (the sample) adds table 2 and figure 5, and `images` its photos.
-    Returns each model's best layer per benchmark, with intervals and the cross-validated ρ.
-    """
-    target = ReportFiles(Path(output), overwrite)
-    if images and not as_list(corpus):
-        raise GroundvecError("--images needs --corpus, which says what each photo shows.")
-    sample, photos = Corpus(corpus) if corpus is not None else None, [existing(images)] if images else []
-    pair_sets = load_benchmarks(benchmarks)
-    models = load_for_scoring(vectors, pair_sets, transform)
-    return write_report(
-        target, models, pair_sets, load_norms(norms), PooledSentences.read(sample, photos) if sample else None, seed
-    )

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...choices import DeviceName, Precision, check_choice
 from ...errors import GroundvecError, first_line
-from ..progress import log
+from ..console.progress import log
 from .cpu import CpuDevice
 from .device import Device
 

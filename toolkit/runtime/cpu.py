@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike
 
 from ...export.builder import Graph
 from ...kernels import cpu as kernels
-from ..machine import ordered_map, usable_cores
 from .device import Device, R, T
+from .machine import ordered_map, usable_cores
 from .sessions import cpu_session
 
 

@@ -8,10 +8,10 @@ import polars as pl
 
 from ...choices import PairRule, check_choice
 from ...kernels.statistics import pair_cosines
+from ..console.progress import log
 from ..inputs.datasets import PairSets
-from ..machine import usable_cores
-from ..progress import log
-from ..vectors import Vectors
+from ..runtime.machine import usable_cores
+from ..stores.vectors import Vectors
 
 CONCRETE = 4  # the least rating of a concrete word
 FEWEST_PAIRS = 3

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from ...kernels.statistics import resampled_spearman
-from ..machine import usable_cores
+from ..runtime.machine import usable_cores
 from .comparison import FEWEST_PAIRS, Comparison, best_layers
 
 RESAMPLES = 1000

@@ -8,9 +8,9 @@ from typing import Any
 
 from ... import __version__
 from ...errors import GroundvecError, some
-from ..fingerprints import fingerprint
-from ..inputs.arguments import exists
-from ..outputs import Output, strangers_in, unfinished_folder
+from ..artifacts.identity import fingerprint
+from ..artifacts.outputs import Output, strangers_in, unfinished_folder
+from ..artifacts.paths import exists
 
 FORMAT_VERSION = 1
 _ARRAYS = {

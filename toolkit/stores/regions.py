@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from ...errors import GroundvecError
-from ..fingerprints import fingerprint
-from ..regions.records import Record, Regions, StoredImage
+from ..artifacts.identity import fingerprint
 from .arrays import StoredArray, create_array, create_group, finish_group, open_group, writable, write_column
 from .groups import header, is_as_written, read_header
+from .images import Record, Regions, StoredImage
 
 _CHUNK_BYTES = 4 << 20
 

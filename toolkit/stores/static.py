@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from ...errors import GroundvecError
-from ..downloads import Download, verify_zip
-from ..fingerprints import file_fingerprint
-from ..inputs.arguments import extension, stem
+from ..artifacts.identity import file_fingerprint
+from ..artifacts.paths import extension, stem
 from ..inputs.tables import TABLES, Table, as_number, read_table
 from ..inputs.text import numbered_lines, open_bytes
 from ..inputs.words import normal_word
-from ..vectors import Vectors
+from ..sources.downloads import Download, verify_zip
+from .vectors import Vectors
 
 GLOVE = Download("glove.6B.zip", "https://nlp.stanford.edu/data/wordvecs/glove.6B.zip", verify=verify_zip)
 GLOVE_MEMBER = "glove.6B.300d.txt"

@@ -1,0 +1,1 @@
+"""The commands. Their arguments become records here."""

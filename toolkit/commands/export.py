@@ -1,0 +1,68 @@
+"""The `export` command."""
+
+import difflib
+from pathlib import Path
+
+from ...choices import DeviceName, Precision
+from ...errors import GroundvecError
+from ...export.manifest import FOLDER_FILES, is_exported
+from ..artifacts.outputs import Output, strangers_in
+from ..artifacts.paths import PathLike, existing
+from ..extraction.model import Model
+from ..sources.cache import cached
+from ..sources.models import BERT, PAPER_MODELS, ModelSource, is_built_in
+
+
+def _strangers(folder: Path) -> list[Path]:
+    return strangers_in(folder, FOLDER_FILES if is_exported(folder) else None)
+
+
+def export_model(
+    model: PathLike,
+    output: PathLike | None = None,
+    *,
+    checkpoint: PathLike | None = None,
+    random_weights: bool = False,
+    overwrite: bool = False,
+) -> Path:
+    """Export a model to ONNX, with every hidden state as an output, and return its folder.
+
+    `model` is a built-in name, a Hugging Face id or folder, or a folder that is exported already.
+    Without `output` the folder is in the cache, and is made only once.
+    """
+    files = existing(checkpoint) if checkpoint else None
+    name = "bert" if model in (BERT, "bert-base-uncased") and not Path(model).exists() else str(model)
+    if is_built_in(model) or (isinstance(model, str) and not Path(model).exists() and not model.startswith((".", "/"))):
+        if (
+            name not in PAPER_MODELS
+            and "/" not in name
+            and (near := difflib.get_close_matches(name.lower(), PAPER_MODELS, 1, cutoff=0.9))
+        ):
+            raise GroundvecError(f"Unknown model {name!r}. Did you mean {near[0]}?")
+        source = ModelSource(name, files, random_weights, is_named=True)
+    elif files:
+        raise GroundvecError(f"{model} is a path, so it is the checkpoint. With --checkpoint, name an architecture.")
+    elif is_exported(path := existing(model)):
+        if output or random_weights:
+            raise GroundvecError(f"{model} is exported already. Name the model that it was exported from.")
+        return path
+    else:
+        source = ModelSource(path.resolve().name, path, random_weights, is_named=False)
+    if output is None:
+        return cached(source.cache_path, source.write)
+    with Output(Path(output), overwrite, _strangers, [source.files] if source.files else []).staged() as staging:
+        source.write(staging.path)
+    return Path(output)
+
+
+def load_model(
+    model: PathLike,
+    *,
+    checkpoint: PathLike | None = None,
+    random_weights: bool = False,
+    device: DeviceName = "auto",
+    precision: Precision = "auto",
+    threads: int | None = None,
+) -> Model:
+    """A model for `extract` and `embed` to reuse. It is exported first, if it has not been."""
+    return Model(export_model(model, checkpoint=checkpoint, random_weights=random_weights), device, precision, threads)

@@ -1,0 +1,69 @@
+"""The `features` command."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...choices import DeviceName, FeatureType, Precision, check_choice
+from ...errors import GroundvecError
+from ...export.manifest import is_exported
+from ..artifacts.paths import PathLike, existing
+from ..corpus.reading import Corpus, CorpusInput
+from ..images.regions.conversion import Conversion
+from ..images.regions.sources import Source, find_sources
+from ..inputs.arguments import as_list, parse_shard
+from ..stores.groups import is_store, store_output
+from ..stores.regions import RegionStore
+from .export import export_model
+
+
+def _wanted_ids(corpus: Corpus) -> set[str]:
+    wanted = {image for chunk in corpus.chunks() for image in chunk["image"].drop_nulls().unique()}
+    if not wanted:
+        raise GroundvecError(f"No row of {corpus.name} names an image.")
+    return wanted
+
+
+def export_detector(sources: Sequence[Source], detector: PathLike | None, random_weights: bool) -> Path | None:
+    """The exported detector, if any source holds photos."""
+    if not any(source.photos for source in sources):
+        return None
+    if detector and is_exported(existing(detector)):
+        return Path(detector)
+    return export_model("detector", checkpoint=detector, random_weights=random_weights)
+
+
+def features(
+    sources: PathLike | Sequence[PathLike],
+    output: PathLike,
+    *,
+    corpus: CorpusInput | None = None,
+    image_column: str | None = None,
+    text_column: str | None = None,
+    dtype: FeatureType = "float16",
+    detector: PathLike | None = None,
+    random_weights: bool = False,
+    device: DeviceName = "auto",
+    precision: Precision = "auto",
+    shard: str | tuple[int, int] | None = None,
+    ray: bool | str = False,
+    append: bool = False,
+    overwrite: bool = False,
+) -> Path:
+    """Write a regions store from feature files (TSV, LMDB, npz), other stores, or photos.
+
+    With `corpus`, only the images that its rows use are kept. A stopped call goes on where it was.
+    If some photos cannot be read, the store is written without them, and then an error names them.
+    """
+    check_choice("dtype", dtype, FeatureType)
+    if append and shard:
+        raise GroundvecError("--append cannot go with --shard. Merge the shards, and append the result.")
+    paths = [existing(source) for source in as_list(sources)]
+    kept = RegionStore(Path(output)) if append and is_store(Path(output)) else None
+    target = store_output(Path(output), "regions", overwrite or bool(kept), paths)
+    target.check()
+    found = [source for path in paths for source in find_sources(path)]
+    wanted = _wanted_ids(Corpus(corpus, text_column, image_column)) if as_list(corpus) else None  # type: ignore[arg-type]
+    exported = export_detector(found, detector, random_weights)
+    dtype = "float32" if kept and kept.dtype == "float32" else dtype
+    conversion = Conversion(found, wanted, dtype, parse_shard(shard), exported, device, precision, ray)
+    return conversion.write(target, kept)

@@ -1,0 +1,202 @@
+"""The `run` command: every step from a corpus to a report, skipping those whose output is current."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from ...choices import Contexts, DeviceName, FeatureType, Modality, Precision, Split, Subwords
+from ...errors import GroundvecError
+from ..artifacts.identity import fingerprint
+from ..artifacts.outputs import Output
+from ..artifacts.paths import PathLike, existing, extension, stem
+from ..artifacts.resuming import is_current
+from ..console.formatting import as_table
+from ..console.progress import log
+from ..corpus.matching import Matcher
+from ..corpus.reading import Corpus, CorpusInput
+from ..corpus.sampling import Sampling, sample_output, sample_summary
+from ..extraction.job import Extraction
+from ..extraction.model import Model
+from ..extraction.settings import Layers, Pooling, choose_layers, require_features
+from ..images.features import FeatureInput
+from ..images.locating import ImageLocator
+from ..inputs.arguments import as_list, labelled
+from ..inputs.datasets import BUNDLED, Benchmarks, PairSets, gensim_data, load_benchmarks, load_norms, vocabulary
+from ..inputs.tables import TABLES
+from ..inputs.words import Norms, Words, read_words
+from ..report.files import ReportFiles
+from ..report.page import PooledSentences, write_report
+from ..runtime.choosing import device_for
+from ..runtime.cluster import open_cluster
+from ..sources.cache import safe_name
+from ..sources.models import is_built_in
+from ..stores.groups import is_store, store_output
+from ..stores.transforms import parse_transform
+from .export import load_model
+from .loading import check_labels
+from .score import load_for_scoring
+from .supply import FeatureSupply
+
+_VECTOR_EXTENSIONS = (".zarr", ".txt", ".bin", ".vec", *TABLES)
+_DEMO_CORPUS = "enwiki-latest-pages-articles1.xml-p000000010p000030302-shortened.bz2"
+_DEMO_NOTE = (
+    "This is a demo: a few Wikipedia articles and few sentences a word, so the figures are rough.\n"
+    "For a real corpus, with a sentence a line: groundvec run corpus.txt -m bert -o study"
+)
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """One `-m`: a model to run, or vectors that exist."""
+
+    label: str
+    name: PathLike
+    is_vectors: bool
+
+    @classmethod
+    def parse(cls, argument: PathLike) -> "_Entry":
+        label, name = labelled(argument)
+        if extension(Path(name)) in _VECTOR_EXTENSIONS:
+            existing(name)  # a mistyped path is no Hugging Face id
+        is_vectors = not is_built_in(name) and (name == "glove" or Path(name).is_file() or is_store(Path(name)))
+        default = stem(Path(name)) if is_vectors else Path(name).absolute().name
+        return cls(label or default, name if label or isinstance(argument, str) else argument, is_vectors)
+
+
+def _store_paths(entries: list[_Entry], folder: Path) -> dict[str, Path]:
+    check_labels([entry.label for entry in entries])
+    paths = {}
+    for entry in entries:
+        name = safe_name(entry.label)
+        is_plain = name == entry.label and not name.startswith("regions")
+        paths[entry.label] = folder / f"{name if is_plain else name + '-' + fingerprint(entry.label)[:6]}.zarr"
+    return paths
+
+
+def _load_models(
+    entries: list[_Entry], load: Callable[[PathLike], Model], layers: Layers, pooling: Pooling, has_features: bool
+) -> dict[str, tuple[Model, Pooling]]:
+    """Each model with its own layers. A modality applies only to the models that see images."""
+    for entry in entries:
+        require_features(entry.name, has_features)
+    loaded = {}
+    for entry in entries:
+        model = load(entry.name)
+        require_features(model.manifest, has_features)
+        modality = pooling.modality if model.manifest.region_input else "lang"
+        loaded[entry.label] = model, replace(pooling, layers=choose_layers(layers, model.manifest), modality=modality)
+    if loaded and not any(own.modality == pooling.modality for _, own in loaded.values()):
+        raise GroundvecError(f"--modality {pooling.modality} needs a multimodal model, and none of these is one.")
+    return loaded
+
+
+def _sample(sampling: Sampling, output: Output, pair_sets: PairSets) -> Corpus:
+    if not is_current(output, sampling.changes):
+        sampling.write(output, pair_sets)
+        log.info("%s", as_table(sample_summary(output.path)).rstrip())
+    elif sampling.images:
+        sampling.draw()  # only to check the features: an id can collide with one in a row that was not drawn
+    return Corpus(output.path)
+
+
+def run(
+    corpus: CorpusInput | None = None,
+    models: PathLike | Sequence[PathLike] = "bert",
+    output: PathLike | None = None,
+    *,
+    words: Words | None = None,
+    benchmarks: Benchmarks = None,
+    norms: Norms | None = None,
+    features: FeatureInput = None,
+    per_word: int | None = None,
+    seed: int = 0,
+    in_order: bool = False,
+    skip_missing_images: bool = False,
+    text_column: str | None = None,
+    image_column: str | None = None,
+    split: Split = "auto",
+    layers: Layers = None,
+    subwords: Subwords = "mean",
+    contexts: Contexts = "mean",
+    modality: Modality = "lang",
+    transform: str | None = None,
+    checkpoint: PathLike | None = None,
+    random_weights: bool = False,
+    detector: PathLike | None = None,
+    dtype: FeatureType = "float16",
+    images: PathLike | None = None,
+    device: DeviceName = "auto",
+    precision: Precision = "auto",
+    threads: int | None = None,
+    ray: bool | str = False,
+    overwrite: bool = False,
+) -> pl.DataFrame:
+    """Draw one sample, extract each model's vectors from it, score them, and write the report, all in `output`.
+
+    Without a corpus this is a small demo. Returns each model's best layer per benchmark, as `report` does.
+    """
+    if is_demo := not as_list(corpus):
+        log.info(_DEMO_NOTE)
+        benchmarks = benchmarks if as_list(benchmarks) else list(BUNDLED)
+    folder = Path(output or ("groundvec-demo" if is_demo else "groundvec-run"))
+    reader = Corpus(
+        f"wikipedia={gensim_data(_DEMO_CORPUS)}" if corpus is None or is_demo else corpus,
+        text_column,
+        image_column,
+        split,
+    )
+    per_word = (2 if is_demo else 100) if per_word is None else per_word
+    entries = [_Entry.parse(model) for model in as_list(models) or ["bert"]]
+    stores = _store_paths(entries, folder)
+    # The report only restates the stores, so it follows them without --overwrite.
+    page = ReportFiles(folder / "report.html", overwrite=True)
+    parse_transform(transform)
+    pair_sets = load_benchmarks(benchmarks, complete=words is None)
+    targets, ratings = vocabulary(pair_sets) if words is None else read_words(words), load_norms(norms)
+    scored = {e.label: load_for_scoring(e.name, pair_sets, transform)[0] for e in entries if e.is_vectors}
+    to_run = [entry for entry in entries if not entry.is_vectors]
+    load = partial(
+        load_model,
+        checkpoint=checkpoint,
+        random_weights=random_weights,
+        device=device,
+        precision=precision,
+        threads=threads,
+    )
+    if checkpoint and len(to_run) != 1:
+        raise GroundvecError(
+            "--checkpoint serves one model. Export each with `groundvec export`, and pass the folders."
+        )
+    loaded = _load_models(to_run, load, layers, Pooling((), subwords, contexts, modality), bool(as_list(features)))
+    labels = list(loaded)
+
+    supply = FeatureSupply(features, folder, overwrite, dtype, detector, random_weights, device, ray)
+    photos = [existing(images)] if images else supply.photo_paths
+    sampling = Sampling(reader, targets, per_word, None if in_order else seed, supply.index, skip_missing_images)
+    sample = _sample(sampling, sample_output(folder / "sample.parquet", overwrite, reader.paths), pair_sets)
+    shown = PooledSentences.read(sample, photos)
+    if regions := supply.features_for(shown.rows, skip_missing_images):
+        # Photos can turn out to be unreadable or empty after they were drawn.
+        usable = ImageLocator(regions.index, Matcher(targets), skip_missing_images).usable(shown.rows)
+        shown = replace(shown, rows=usable.drop("position"))
+
+    with open_cluster(ray if loaded else False, device_for(device, precision)) as cluster:
+        # Every job is checked before any runs, and each is dropped once done, with its weights.
+        jobs = []
+        for label in labels:
+            model, pooling = loaded.pop(label)
+            job = Extraction(model, sample, targets, pooling, regions, skip_missing_images, cluster=cluster)
+            store = store_output(stores[label], "vectors", overwrite, reader.paths)
+            if not is_current(store, job.changes):
+                jobs.append(partial(job.run, store))
+        while jobs:
+            jobs.pop(0)()
+    scored |= {label: load_for_scoring(stores[label], pair_sets, transform)[0] for label in labels}
+    vectors = [replace(scored[entry.label], label=entry.label) for entry in entries]
+    best = write_report(page, vectors, pair_sets, ratings, shown, seed, keep_if_current=True)
+    if is_demo:
+        log.info(_DEMO_NOTE)
+    return best

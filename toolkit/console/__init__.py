@@ -1,0 +1,1 @@
+"""What users see while a command runs, and when it ends."""

@@ -1,0 +1,1 @@
+"""Images for models: ids, photos, regions and the detector."""

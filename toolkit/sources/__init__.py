@@ -1,0 +1,1 @@
+"""Where models and data come from: names, the Hub, downloads and the cache."""

@@ -1,0 +1,67 @@
+"""Model files from the Hugging Face Hub: only those that are needed, and no connection once they are cached."""
+
+import os
+from fnmatch import fnmatch
+from pathlib import Path
+
+from ...errors import DownloadError, GroundvecError
+from ...export.checkpoint import WEIGHT_FILES, read_json
+from ...export.tokenizer import TOKENIZER_FILES, has_tokenizer
+from ..console.progress import log
+from .cache import cache_home, safe_name
+from .downloads import TIMEOUT_SECONDS, failure_reason
+
+_SMALL_FILES = (
+    *TOKENIZER_FILES,
+    *(
+        "config.json",
+        "config.yaml",
+        "merges.txt",
+        "tokenizer_config.json",
+        "special_tokens_map.json",
+        "added_tokens.json",
+    ),
+)
+
+
+def _is_complete(folder: Path, weights: bool, tokenizer: bool) -> bool:
+    if not any(folder.glob("config.*")) or (tokenizer and not has_tokenizer(folder)):
+        return False
+    for path in (folder / name for name in WEIGHT_FILES):
+        if weights and path.is_file():
+            shards = read_json(path)["weight_map"].values() if path.suffix == ".json" else []
+            return all((folder / shard).is_file() for shard in shards)
+    return not weights
+
+
+def hub_folder(repository: str, weights: bool = True, tokenizer: bool = True) -> Path:
+    import huggingface_hub as hub
+    from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
+
+    by_hand = cache_home() / "downloads" / safe_name(repository)
+    own_cache = cache_home() / "hub" if os.environ.get("GROUNDVEC_HOME") else None
+    unknown = f"Unknown model {repository!r}: it is no built-in name, no folder and no public Hugging Face id."
+    if _is_complete(by_hand, weights, tokenizer):
+        return by_hand
+    try:
+        for cache in own_cache, None:
+            for name in "config.json", "config.yaml":
+                found = hub.try_to_load_from_cache(repository, name, cache)
+                if isinstance(found, str) and _is_complete(Path(found).parent, weights, tokenizer):
+                    return Path(found).parent
+        listing = hub.model_info(repository, timeout=2 * TIMEOUT_SECONDS[0])
+        names = [file.rfilename for file in listing.siblings or []]
+        patterns = list(_SMALL_FILES)
+        if weights:
+            safe = any(name in names for name in WEIGHT_FILES[:2])
+            patterns += ["model*.safetensors*"] if safe else ["pytorch_model*.bin*"]
+        log.info("Downloading %s from the Hugging Face Hub.", repository)
+        wanted = [name for name in names if "/" not in name and any(fnmatch(name, pattern) for pattern in patterns)]
+        return Path(hub.snapshot_download(repository, cache_dir=own_cache, allow_patterns=wanted))
+    except (HFValidationError, RepositoryNotFoundError) as error:
+        raise GroundvecError(unknown) from error
+    except Exception as error:  # the Hub client passes on the errors of whichever HTTP library it uses
+        raise DownloadError(
+            f"Could not download the model {repository!r} from {hub.constants.ENDPOINT}/{repository}: "
+            f"{failure_reason(error)}. If the name is right, get its files elsewhere, and put them in {by_hand}"
+        ) from error
