@@ -36,6 +36,18 @@ def calibration_graph(encoder: Encoder, weights: Weights) -> Graph:
     return g.graph(outputs)
 
 
+def weight_levels(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A matrix (out, into) as whole numbers and a scale for each row, such that no processor's product saturates.
+
+    Without VNNI, x86 adds the products of two neighbouring weights with inputs of up to 255 in 16 bits. So each such
+    pair's sum must fit in 8 bits as well as each weight, which costs about half a bit where 7-bit weights cost one.
+    """
+    pair_sums = matrix[:, :-1:2] + matrix[:, 1::2]
+    reach = np.abs(np.hstack([matrix, pair_sums])).max(axis=1)
+    scales = np.maximum(reach, 1e-20) / np.float32(127)
+    return np.rint(matrix / scales[:, None]), scales
+
+
 def quantize(
     encoder: Encoder, weights: Weights, observed: Mapping[str, list[np.ndarray]], folder: Path
 ) -> tuple[Weights, Graph]:
@@ -65,8 +77,7 @@ def quantize(
     @lru_cache(maxsize=1)
     def quantized(group: str) -> dict[str, np.ndarray]:
         matrix = weights.read(f"{group}.weight") * migration(smoothing_group(group))
-        scales = np.maximum(np.abs(matrix).max(axis=1), 1e-20) / np.float32(127)
-        levels = np.rint(matrix / scales[:, None])
+        levels, scales = weight_levels(matrix)
         # Rounding the weights shifts every token alike, by its error times the mean input. The bias takes that back.
         mean = np.mean(seen["mean"][group], axis=0) / migration(smoothing_group(group))
         bias = weights.read(f"{group}.bias") + (matrix - levels * scales[:, None]) @ mean

@@ -147,33 +147,50 @@ def test_a_state_that_is_not_finite_stops_the_run(bert_checkpoint, contexts):
     assert not Path("v.zarr").exists()
 
 
-def test_int8_is_close_and_independent_of_the_batch(bert, lxmert, captions, regions):
-    for model in bert, lxmert:
+def test_int8_is_close_and_independent_of_the_batch(bert, lxmert, uniter, captions, regions):
+    for model in bert, lxmert, uniter:
         options = {"corpus": captions, "words": WORDS, "features": regions}
         rough = groundvec.extract(model, precision="int8", **options)
         assert 1e-5 < np.nanmax(np.abs(stacked(rough) - stacked(groundvec.extract(model, **options)))) < 0.1
         assert_same(rough, groundvec.extract(model, precision="int8", batch_tokens=1, threads=1, **options))
 
 
-@pytest.mark.skipif(not shutil.which("valgrind") or platform.machine() != "x86_64", reason="needs Valgrind on x86")
-def test_int8_products_are_right_without_vnni():
-    """Valgrind's processor has AVX2 alone, on which this worst case saturates unless it is guarded against."""
-    code = """
+INT8_CHECK = """
 import numpy as np
+from pathlib import Path
 from groundvec.export.builder import Builder
 from groundvec.export.layers import Int8Layers
+from groundvec.export.quantize import weight_levels
 from groundvec.export.weights import WeightWriter
-from groundvec.toolkit.runtime.sessions import Path, cpu_session, int8_saturates
-tensor = lambda name, shape: np.full(shape, 127, "i1") if "levels" in name else np.ones(shape, "f4")
-g = Builder(WeightWriter(Path(), tensor))
-graph = g.graph({"y": Int8Layers(g, 0).product(g.input("x", "f4", [8, 64]), "dense", 16, 64)})
-print(int8_saturates(), round(float(cpu_session(graph, 1).run(None, {"x": np.ones((8, 64), "f4")})[0].mean())))
+from groundvec.toolkit.runtime.sessions import cpu_session
+
+def worst_error(levels):
+    tensor = lambda name, shape: levels.T.astype("i1") if "levels" in name else np.ones(shape, "f4")
+    g = Builder(WeightWriter(Path(), tensor))
+    products = {name: Int8Layers(g, 0).product(g.input(name, "f4", [8, 65]), "shared", 32, 65) for name in "ab"}
+    feed = {"a": np.ones((8, 65), "f4"), "b": np.random.default_rng(0).choice([-1, 1], (8, 65)).astype("f4")}
+    results = cpu_session(g.graph({f"of_{name}": y for name, y in products.items()}), 1).run(None, feed)
+    return max(np.abs(result - x @ levels.T).max() for result, x in zip(results, feed.values()))
+
+matrix = np.random.default_rng(0).normal(size=(32, 65)).astype("f4")
+matrix[0], matrix[1], matrix[2] = 1, -1, np.arange(65) % 2
+print(worst_error(weight_levels(matrix)[0]) < 0.01, worst_error(np.full((32, 65), 127)) < 0.01)
 """
+
+
+@pytest.mark.parametrize("emulator", [[], ["valgrind", "-q", "--tool=none"]], ids=["here", "without VNNI"])
+def test_int8_products_are_exact_on_every_processor(emulator):
+    """Two nodes share the weights, as in the multimodal models. Valgrind's processor has AVX2 alone."""
+    if emulator and not (shutil.which("valgrind") and platform.machine() == "x86_64"):
+        pytest.skip("needs Valgrind on x86")
     environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS")}
     done = subprocess.run(
-        ["valgrind", "-q", "--tool=none", sys.executable, "-c", code], capture_output=True, text=True, env=environment
+        [*emulator, sys.executable, "-c", INT8_CHECK], capture_output=True, text=True, env=environment
     )
-    assert done.stdout == f"True {64 * 127}\n", done.stderr
+    assert done.returncode == 0, done.stderr
+    ours_are_exact, plain_8_bits_are_exact = done.stdout.split()
+    assert ours_are_exact == "True"
+    assert not emulator or plain_8_bits_are_exact == "False"
 
 
 def test_a_model_that_int8_would_damage_is_refused(bert_checkpoint):

@@ -20,7 +20,7 @@ from .batches import region_inputs
 
 # The least mean cosine between a token's centred states in int8 and in fp32, at any layer.
 LEAST_AGREEMENT = 0.99
-_RECIPE = 1  # part of the cache key: raise it when the calibration changes
+_RECIPE = 2  # part of the cache key: raise it when the calibration changes
 Feed = dict[str, np.ndarray]
 
 

@@ -1,15 +1,12 @@
 """ONNX Runtime sessions that run where they are told to, or fail."""
 
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnxruntime
 
 from ...errors import GroundvecError
-from ...export.builder import Builder, Graph
-from ...export.weights import Weights
+from ...export.builder import Graph
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _HEAVY_OPERATORS = {"MatMul", "FusedMatMul", "Gemm", "Conv", "Attention", "Softmax", "LayerNormalization"}
@@ -30,20 +27,8 @@ def _options(graph: Graph, threads: int, trace: Path | None) -> Any:
     return options
 
 
-@cache
-def int8_saturates() -> bool:
-    """Whether uint8 × int8 products overflow, as they do on x86 without VNNI. A worst case shows it for certain."""
-    g = Builder(Weights(Path(), {}))
-    product = g.op("MatMulInteger", g.input("x", np.uint8, [8, 64]), g.constant(np.full((64, 16), 127), np.int8))
-    graph = g.graph({"y": product}, np.int32)
-    session = onnxruntime.InferenceSession(graph.model, _options(graph, 1, None), [CPU])
-    return bool((session.run(None, {"x": np.full((8, 64), 255, np.uint8)})[0] != 64 * 255 * 127).any())
-
-
 def cpu_session(graph: Graph, threads: int, trace: Path | None = None) -> Any:
     options = _options(graph, threads, trace)
-    if int8_saturates():  # this changes to uint8 weights, at half the speed even where there is no need
-        options.add_session_config_entry("session.x64quantprecision", "1")
     slower = ["SkipLayerNormFusion", "BiasGeluFusion"]
     return onnxruntime.InferenceSession(graph.model, options, [CPU], enable_fallback=0, disabled_optimizers=slower)
 
