@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from groundvec.errors import GroundvecError as GroundvecError
     from groundvec.toolkit.commands.embed import embed as embed
     from groundvec.toolkit.commands.export import export_model as export_model
-    from groundvec.toolkit.commands.export import load_model as load_model
     from groundvec.toolkit.commands.extract import extract as extract
     from groundvec.toolkit.commands.features import features as features
     from groundvec.toolkit.commands.fetch import fetch as fetch
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from groundvec.toolkit.commands.lookup import convert as convert
     from groundvec.toolkit.commands.lookup import similar as similar
     from groundvec.toolkit.commands.merge import merge as merge
+    from groundvec.toolkit.commands.models import load_model as load_model
     from groundvec.toolkit.commands.report import report as report
     from groundvec.toolkit.commands.run import run as run
     from groundvec.toolkit.commands.sample import sample as sample
@@ -40,7 +40,7 @@ _MODULES = {
     "extract": "toolkit.commands.extract",
     "features": "toolkit.commands.features",
     "fetch": "toolkit.commands.fetch",
-    "load_model": "toolkit.commands.export",
+    "load_model": "toolkit.commands.models",
     "load_vectors": "toolkit.commands.loading",
     "merge": "toolkit.commands.merge",
     "report": "toolkit.commands.report",

@@ -170,7 +170,7 @@ def sample(
     overwrite: Overwrite = False,
 ) -> None:
     """Draw a quota of sentences for each word, into a Parquet file."""
-    from groundvec.toolkit.corpus.sampling import sample_summary
+    from groundvec.toolkit.commands.sample import sample_summary
 
     groundvec.sample(**_options(context))
     _show(sample_summary(output))

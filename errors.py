@@ -11,6 +11,10 @@ class DownloadError(GroundvecError):
     """A file is not in the cache and could not be downloaded."""
 
 
+class DamagedError(GroundvecError):
+    """An exported folder is no longer as it was written. In the cache it is made again."""
+
+
 class NonFiniteError(GroundvecError):
     """A model gave an infinite or NaN state."""
 

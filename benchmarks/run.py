@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 from groundvec.toolkit.runtime.choosing import open_device
+from groundvec.toolkit.runtime.hardware import Hardware
 from groundvec.toolkit.runtime.machine import usable_cores
 
 from suite import commands, detector, limits, multimodal, text
@@ -82,7 +83,7 @@ def main():
         bench = Bench(
             Path(folder),
             options.size,
-            open_device(options.device).name,
+            open_device(Hardware(options.device)).name,
             repeats,
             random_weights,
             options.corpus,

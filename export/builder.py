@@ -27,6 +27,7 @@ class Graph:
     folder: Path  # holds the weights that it points to
     inputs: list[str]
     shapes_on_cpu: bool = False  # whether shape arithmetic may run on the CPU beside a GPU
+    is_half: bool = False
 
 
 def element_type(dtype: DTypeLike) -> int:
@@ -119,4 +120,4 @@ class Builder:
     def graph(self, outputs: Mapping[str, str], dtype: DTypeLike | None = None, shapes_on_cpu: bool = False) -> Graph:
         model = self.model({name: (value, None) for name, value in outputs.items()}, dtype)
         inputs = [info.name for info in model.graph.input]
-        return Graph(model.SerializeToString(), self.weights.folder, inputs, shapes_on_cpu)
+        return Graph(model.SerializeToString(), self.weights.folder, inputs, shapes_on_cpu, self.dtype == np.float16)

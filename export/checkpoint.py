@@ -46,6 +46,13 @@ def find_weights(checkpoint: Path) -> Path:
     return others[0]
 
 
+def weight_files(checkpoint: Path) -> list[Path]:
+    """That file, and its shards if it is an index."""
+    path = find_weights(checkpoint)
+    shards = set(read_json(path).get("weight_map", {}).values()) if path.name.endswith(".index.json") else ()
+    return [path, *(existing for name in sorted(shards) if (existing := path.parent / name).is_file())]
+
+
 def _load(path: Path) -> Mapping[str, Any]:
     import torch
     from safetensors.torch import load_file

@@ -24,6 +24,7 @@ _RPN = "proposal_generator.rpn_head"
 _PREDICTOR = "roi_heads.box_predictor"
 _ANCHORS = "proposal_generator.anchor_generator.cell_anchors.0"
 _STAGES = {"backbone.res2": 3, "backbone.res3": 4, "backbone.res4": 23, "roi_heads.res5": 3}
+MAP_STAGES = ("backbone.stem", "backbone.res2", "backbone.res3", "backbone.res4")
 _FIXED_SETTINGS = {
     "model.max_pool": True,
     "input.format": "BGR",
@@ -78,8 +79,15 @@ def _read_settings(path: Path) -> DetectorSettings:
 class _Network:
     """Adds the layers to a graph. Widths are those of the stored tensors."""
 
-    def __init__(self, weights: Weights, precision: str) -> None:
+    def __init__(self, weights: Weights, precision: str, is_padded: bool = False) -> None:
         self.g = Builder(weights, np.float16 if precision == "fp16" else np.float32, _OPSET)
+        self._is_padded = is_padded
+
+    def _masked(self, x: str, stage: str) -> str:
+        """Zero beyond a padded image's edge, which is what a convolution or a pooling would see there unpadded."""
+        if not self._is_padded or stage not in MAP_STAGES:
+            return x
+        return self.g.op("Mul", x, self.g.input(stage, self.g.dtype, [1, 1, None, None]))
 
     def _parameters(self, name: str) -> tuple[str, str]:
         return self.g.weight(f"{name}.weight"), self.g.weight(f"{name}.bias")
@@ -94,7 +102,7 @@ class _Network:
         for block in range(_STAGES[stage]):
             at = f"{stage}.{block}"
             y = g.op("Relu", self._conv(x, f"{at}.conv1", 1 if block else stride))
-            y = g.op("Relu", self._conv(y, f"{at}.conv2", dilation=dilation))
+            y = g.op("Relu", self._conv(self._masked(y, stage), f"{at}.conv2", dilation=dilation))
             shortcut = x if block else self._conv(x, f"{at}.shortcut", stride)
             x = g.op("Relu", g.op("Add", self._conv(y, f"{at}.conv3"), shortcut))
         return x
@@ -103,11 +111,15 @@ class _Network:
         g = self.g
         x = g.cast(g.input("image", np.float32, [1, 3, "height", "width"]), np.float32, g.dtype)
         x = g.op("Relu", self._conv(x, "backbone.stem.conv1", stride=2))
-        x = g.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1)
+        x = g.op("MaxPool", self._masked(x, "backbone.stem"), kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1)
         x = self._stage(self._stage(self._stage(x, "backbone.res2"), "backbone.res3", 2), "backbone.res4", 2)
-        hidden = g.op("Relu", self._conv(x, f"{_RPN}.conv"))
+        hidden = g.op("Relu", self._conv(self._masked(x, "backbone.res4"), f"{_RPN}.conv"))
         logits, deltas = self._conv(hidden, f"{_RPN}.objectness_logits"), self._conv(hidden, f"{_RPN}.anchor_deltas")
-        return {"res4": x, "objectness": logits, "anchor_deltas": deltas}
+        maps = {"res4": x, "objectness": logits, "anchor_deltas": deltas}
+        if not self._is_padded:
+            return maps
+        corners = g.constant([0, 0]), g.input("map_shape", np.int64, [2]), g.constant([2, 3])
+        return {name: g.op("Slice", value, *corners) for name, value in maps.items()}
 
     def head(self) -> dict[str, str]:
         g = self.g
@@ -147,8 +159,8 @@ class ExportedDetector:
         classes, features = self._shape(f"{_PREDICTOR}.cls_score")
         return {"features": features, "probabilities": classes, "box_deltas": 4 * (classes - 1)}
 
-    def graphs(self, precision: str) -> tuple[Graph, Graph]:
-        network = _Network(self.weights, precision)
+    def graphs(self, precision: str, is_padded: bool) -> tuple[Graph, Graph]:
+        network = _Network(self.weights, precision, is_padded)
         return network.g.graph(network.trunk()), network.g.graph(network.head())
 
 

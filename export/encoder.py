@@ -1,7 +1,18 @@
 """The one encoder that every built-in family is an instance of: gated attention and feed-forward sub-layers."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
+
+
+def _identity(value: Any) -> Any:
+    """Like `asdict`, less the keyword-only fields that are at their default.
+
+    Make every new field of this file `kw_only`, with a default. Models that do not use it then keep their fingerprint.
+    """
+    if not is_dataclass(value):
+        return value
+    counted = (f.name for f in fields(value) if not (f.kw_only and getattr(value, f.name) == f.default))
+    return {name: _identity(getattr(value, name)) for name in counted}
 
 
 @dataclass(frozen=True)
@@ -50,10 +61,9 @@ class Encoder:
     region_input: RegionInput | None = None
     shared: list[int] = field(default_factory=list)  # sub-layers in which regions use the text's weights
 
-    @classmethod
-    def from_json(cls, record: dict[str, Any]) -> "Encoder":
-        parts = {"text": Stream, "regions": Stream, "region_input": RegionInput}
-        return cls(**record | {name: kind(**record[name]) for name, kind in parts.items() if record[name]})
+    def identity(self) -> dict[str, Any]:
+        """What the model's fingerprint covers."""
+        return _identity(self)
 
     @property
     def streams(self) -> list[Stream]:

@@ -3,7 +3,7 @@
 Weights go by VOLTA's names. A family's table maps those groups to the checkpoint's own, where they differ.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -185,13 +185,8 @@ def _visual_bert(config: Config) -> tuple[Encoder, KeyNames]:
     return _volta(_as_volta(config, "visualbert", _single_stream_schedule(blocks), v_feature_size=width))[0], names
 
 
-_FAMILIES: dict[str, Callable[[Config], tuple[Encoder, KeyNames]]] = {
-    "bert": _bert,
-    "roberta": _roberta,
-    "xlm-roberta": _roberta,
-    "lxmert": _lxmert,
-    "visual_bert": _visual_bert,
-}
+BERT_LIKE = {"bert": _bert, "roberta": _roberta, "xlm-roberta": _roberta}  # their tensors have the same names
+_FAMILIES = {"lxmert": _lxmert, "visual_bert": _visual_bert}
 # A tensor that gives a checkpoint's family away; the first that is present counts.
 _SIGNATURES = {
     "v_embeddings.ImgLayerNorm.weight": "VOLTA lxmert",
@@ -225,4 +220,5 @@ def describe(config: Config) -> tuple[Encoder, KeyNames] | None:
         or config.get("position_embedding_type", "absolute") != "absolute"
         or config.get("hidden_act", "gelu") not in ACTIVATIONS
     )
-    return _FAMILIES[family](config) if family in _FAMILIES and not unusual else None
+    described = (BERT_LIKE | _FAMILIES).get(family)
+    return described(config) if described and not unusual else None

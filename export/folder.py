@@ -1,7 +1,7 @@
 """Turns a checkpoint on disk into an exported folder."""
 
 import hashlib
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import GroundvecError
@@ -10,7 +10,7 @@ from .builder import Builder
 from .checkpoint import Checkpoint, untrained_tensor
 from .encoder import Encoder
 from .layers import Layers
-from .manifest import MODEL_FILE, TOKENIZER_FILE, Manifest, Origin
+from .manifest import MODEL_FILE, Manifest, Origin, model_fingerprint
 from .portable import portable_outputs
 from .tokenizer import export_tokenizer
 from .weights import WEIGHTS_FILE, TensorSource, WeightWriter
@@ -26,7 +26,7 @@ class Ingredients:
 
 def check_family(found: str | None, wanted: str, where: Path) -> None:
     """Refuse a checkpoint of another family. RoBERTa's tensors look like BERT's."""
-    if found and found != wanted and not (found == "bert" and wanted.endswith("roberta")):
+    if found and found != wanted and not (found == "bert" and wanted in families.BERT_LIKE):
         name = found.removeprefix("VOLTA ")
         way_out = f"`groundvec export {name} --checkpoint …`" if name != found else "its folder as the model"
         raise GroundvecError(f"{where} is a {found} checkpoint, not a {wanted} one. Use {way_out}.")
@@ -41,11 +41,6 @@ def _tensor_source(ingredients: Ingredients, key_names: families.KeyNames) -> Te
     return checkpoint.source(key_names)
 
 
-def _fingerprint(folder: Path, weights_digest: bytes, description: object) -> str:
-    parts = weights_digest + (folder / TOKENIZER_FILE).read_bytes() + repr(description).encode()
-    return hashlib.sha256(parts).hexdigest()[:16]
-
-
 def _write_encoder(ingredients: Ingredients, encoder: Encoder, key_names: families.KeyNames, folder: Path) -> Manifest:
     weights = WeightWriter(folder, _tensor_source(ingredients, key_names))
     g = Builder(weights)
@@ -56,7 +51,7 @@ def _write_encoder(ingredients: Ingredients, encoder: Encoder, key_names: famili
     return Manifest(
         origin=ingredients.origin,
         family=families.family_of_config(ingredients.config),
-        fingerprint=_fingerprint(folder, weights.digest.digest(), asdict(encoder)),
+        fingerprint=model_fingerprint(folder, weights.digest.digest(), encoder.identity()),
         width=encoder.text.width,
         layers=encoder.layers,
         default_layers=encoder.default_layers,
@@ -76,7 +71,7 @@ def _write_traced(ingredients: Ingredients, folder: Path) -> Manifest:
     )
     model.save(folder)
     with (folder / WEIGHTS_FILE).open("rb") as file:
-        fingerprint = _fingerprint(folder, hashlib.file_digest(file, "sha256").digest(), ingredients.config)
+        fingerprint = model_fingerprint(folder, hashlib.file_digest(file, "sha256").digest(), ingredients.config)
     family = families.family_of_config(ingredients.config)
     return Manifest(ingredients.origin, family, fingerprint, model.width, model.layers, model.layers, framing)
 

@@ -1,11 +1,14 @@
 """The small file that says what an exported folder holds."""
 
+import hashlib
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import GroundvecError
+import msgspec
+
+from ..errors import DamagedError, GroundvecError
 from .encoder import Encoder, RegionInput
 from .weights import WEIGHTS_FILE, Entry
 
@@ -43,22 +46,36 @@ def write_record(folder: Path, kind: str, record: dict[str, Any]) -> None:
     (folder / MANIFEST_FILE).write_text(json.dumps(header | record), encoding="utf-8")
 
 
-def read_record(folder: Path, kind: str) -> dict[str, Any]:
+def _whole_record(folder: Path) -> dict[str, Any]:
     try:
         record = json.loads((folder / MANIFEST_FILE).read_bytes())
-        found, version, sizes = record.pop("groundvec_format"), record.pop("format_version"), record.pop("files")
+        version, sizes, _ = record["format_version"], record["files"], record["groundvec_format"]
     except (ValueError, KeyError) as error:
-        raise GroundvecError(f"{folder / MANIFEST_FILE} is damaged. Delete the folder and export again.") from error
-    if found != kind:
-        raise GroundvecError(f"{folder} holds an exported {found}, not a {kind}.")
+        raise DamagedError(f"{folder / MANIFEST_FILE} is damaged. Delete the folder and export again.") from error
     if version > FORMAT_VERSION:
         raise GroundvecError(f"{folder} has format version {version}, from a newer groundvec. Upgrade to read it.")
     for name, size in sizes.items():
         if not (folder / name).is_file() or (folder / name).stat().st_size != size:
-            raise GroundvecError(f"{folder / name} is missing or cut short. Delete the folder and export again.")
+            raise DamagedError(f"{folder / name} is missing or cut short. Delete the folder and export again.")
+    return record
+
+
+def record_kind(folder: Path) -> str:
+    return _whole_record(folder)["groundvec_format"]
+
+
+def read_record(folder: Path, kind: str) -> dict[str, Any]:
+    if (found := (record := _whole_record(folder))["groundvec_format"]) != kind:
+        raise GroundvecError(f"{folder} holds an exported {found}, not a {kind}.")
     if "tensors" in record:
         record["tensors"] = {name: Entry(at, t, tuple(shape)) for name, (at, t, shape) in record["tensors"].items()}
     return record
+
+
+def model_fingerprint(folder: Path, weights_digest: bytes, description: object) -> str:
+    """Stores record this, so it must stay the same from release to release."""
+    parts = weights_digest + (folder / TOKENIZER_FILE).read_bytes() + repr(description).encode()
+    return hashlib.sha256(parts).hexdigest()[:16]
 
 
 def is_exported(folder: Path) -> bool:
@@ -86,7 +103,4 @@ class Manifest:
 
     @classmethod
     def load(cls, folder: Path) -> "Manifest":
-        record = read_record(folder, "model")
-        encoder = record["encoder"] and Encoder.from_json(record["encoder"])
-        record |= {"origin": Origin(**record["origin"]), "framing": Framing(**record["framing"]), "encoder": encoder}
-        return cls(**record)
+        return msgspec.convert(read_record(folder, "model"), cls)

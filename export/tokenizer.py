@@ -5,7 +5,7 @@ from typing import Any
 
 from tokenizers import BertWordPieceTokenizer, Tokenizer
 
-from ..errors import GroundvecError, first_line
+from ..errors import DamagedError, GroundvecError, first_line
 from .manifest import TOKENIZER_FILE, Framing
 
 TOKENIZER_FILES = (
@@ -20,6 +20,14 @@ TOKENIZER_FILES = (
 
 def has_tokenizer(folder: Path) -> bool:
     return any((folder / name).is_file() for name in TOKENIZER_FILES)
+
+
+def load_tokenizer(folder: Path) -> Tokenizer:
+    """An exported folder's."""
+    try:
+        return Tokenizer.from_file(str(folder / TOKENIZER_FILE))
+    except Exception as error:  # tokenizers raises plain Exception
+        raise DamagedError(f"{folder / TOKENIZER_FILE} is damaged. Delete the folder and export again.") from error
 
 
 def _load(folder: Path, config: dict[str, Any]) -> tuple[Tokenizer, int | None, int | None]:
@@ -44,7 +52,7 @@ def export_tokenizer(
     try:
         tokenizer, unknown, start = _load(source, config)
     except Exception as error:  # tokenizers raises plain Exception
-        raise GroundvecError(f"The tokenizer in {source} is not supported: {first_line(error)}") from error
+        raise GroundvecError(f"The tokenizer in {source} is damaged or not supported: {first_line(error)}") from error
     tokenizer.no_truncation()
     tokenizer.no_padding()
     special = {number for number, token in tokenizer.get_added_tokens_decoder().items() if token.special}
@@ -64,5 +72,5 @@ def export_tokenizer(
         prefix = [start]
     texts = tokenizer.decode_batch([[piece] for piece in pieces])
     blank = [piece for piece, text in zip(pieces, texts, strict=True) if not text.strip().strip("▁")]
-    tokenizer.save(str(folder / TOKENIZER_FILE))
+    (folder / TOKENIZER_FILE).write_bytes(tokenizer.to_str(pretty=True).encode())  # `save` would hide a full disk
     return Framing(prefix, suffix, unknown, blank, max_length)

@@ -39,6 +39,13 @@ class Weights:
         flat = np.fromfile(self.folder / WEIGHTS_FILE, entry.dtype, int(np.prod(entry.shape)), offset=entry.offset)
         return flat.reshape(entry.shape)
 
+    def content_digest(self) -> bytes:
+        """What a `WeightWriter`'s `digest` came to."""
+        digest = hashlib.sha256()
+        for name in self.index:
+            digest.update(self.read(name).data)
+        return digest.digest()
+
 
 class WeightWriter(Weights):
     """Writes each tensor when a graph first asks for it, so the graph alone decides which ones a model needs."""

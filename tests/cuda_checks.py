@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 
@@ -38,9 +39,10 @@ def use_simulated_device(real_provider):
             def _described(self, array):
                 return "cpu", *super()._described(array)[1:]
 
-    cuda._BLOCK_THREADS = 64
+    cuda._BLOCK_THREADS, cuda._FEWEST_BLOCKS = 64, 1
+    cuda.cuda.current_context = mock.Mock()  # the simulator defers no frees
     cuda.onnxruntime.preload_dlls = lambda: None  # real libraries would displace the stand-ins
-    model.open_device = lambda name, threads: Simulated() if name == "cuda" else open_device(name, threads)
+    model.open_device = lambda hardware: Simulated() if hardware.device == "cuda" else open_device(hardware)
     return Simulated
 
 
@@ -65,13 +67,13 @@ def simulated(bert, uniter, regions):
 
     run, options, sizes = Device.run, {"corpus": rows, "words": words, "layers": 1}, []
 
-    def short_of_memory(self, session, inputs, outputs):
+    def short_of_memory(self, session, inputs, outputs, options):
         sizes.append(inputs["ids"].size)
         if sizes[-1] > 20:
             raise RuntimeError("Failed to allocate memory for requested buffer of size 1")
         run(self, session, inputs, outputs)
 
-    def overflowing(self, session, inputs, outputs):
+    def overflowing(self, session, inputs, outputs, options):
         run(self, session, inputs, outputs)
         if outputs["states"].dtype == np.float16:
             outputs["states"][0, 0] = np.inf
@@ -84,7 +86,7 @@ def simulated(bert, uniter, regions):
         assert vectors.attrs["precision"] == "fp32"
     assert sizes[0] > 20 >= sizes[-1]
 
-    def small_stages(self, session, inputs, outputs):
+    def small_stages(self, session, inputs, outputs, options):
         if any(name.startswith("staged") and array.shape[0] > 20 for name, array in inputs.items()):
             raise RuntimeError("CUDA_ERROR_OUT_OF_MEMORY")
         run(self, session, inputs, outputs)
@@ -144,11 +146,11 @@ def placement(captions, regions, detector, *models):
             model = groundvec.load_model(folder, device="cuda", precision=precision)
             print("MODEL", Path(folder).name, precision, flush=True)
             groundvec.extract(model, captions, words=WORDS, features=regions, batch_tokens=400)
-            for runner in model._runners.values():
-                for session in runner.sessions.values():
+            for loaded in model._loaded.values():
+                for session in loaded.sessions.values():
                     assert not (model.manifest.encoder and nodes_on_cpu(session.runtime))
     for precision in "fp16", "fp32":
-        for graph in ExportedDetector.load(Path(detector)).graphs(precision):
+        for graph in ExportedDetector.load(Path(detector)).graphs(precision, is_padded=True):
             assert not nodes_on_cpu(device().open(graph).runtime)
 
 

@@ -16,6 +16,7 @@ from groundvec.export.builder import Builder
 from groundvec.export.families import CTRL_CONFIGS
 from groundvec.export.weights import Weights
 from groundvec.toolkit.runtime import choosing
+from groundvec.toolkit.runtime.hardware import Hardware
 from groundvec.toolkit.runtime.sessions import cuda_session
 
 from support import SHARED, WORDS, assert_same, make_model, make_volta, needs_shared
@@ -83,10 +84,10 @@ def test_an_unusable_gpu_is_never_silent(monkeypatch, caplog):
     with pytest.raises(Exception, match=r"CUDA|CPU EP"):
         cuda_session(g.graph({"y": g.op("Relu", g.input("x", "float32", [1]))}, shapes_on_cpu=True), 64)
     monkeypatch.setattr(choosing, "gpu_count", lambda: 1)
-    assert choosing.open_device("auto").name == "cpu"
+    assert choosing.open_device(Hardware("auto")).name == "cpu"
     assert "because the GPU cannot be used" in caplog.text
     with pytest.raises(GroundvecError, match=r"GPU cannot be used.*`gpu` extra"):
-        choosing.open_device("cuda")
+        choosing.open_device(Hardware("cuda"))
     assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 
 

@@ -14,11 +14,12 @@ import pytest
 
 import groundvec
 from groundvec import GroundvecError
+from groundvec.toolkit.artifacts.outputs import Output
+from groundvec.toolkit.artifacts.seals import NOTED_FILE, write_note
 from groundvec.toolkit.commands import loading
 from groundvec.toolkit.inputs import datasets
 from groundvec.toolkit.runtime import limits
 from groundvec.toolkit.sources import models
-from groundvec.toolkit.sources.cache import cached
 from groundvec.toolkit.sources.downloads import Download
 from groundvec.toolkit.stores import static
 
@@ -62,7 +63,7 @@ def test_an_error_page_or_a_part_is_never_kept(server, name, served):
     with pytest.raises(GroundvecError) as caught:
         download.fetch()
     assert download.url in str(caught.value) and str(download.path) in str(caught.value)
-    assert not [path for path in download.path.parent.iterdir() if path.suffix != ".lock"]
+    assert not list(download.path.parent.iterdir())
 
 
 def test_released_weights_and_glove_come_from_their_archives(server, bert_checkpoint, corpus, pairs, monkeypatch):
@@ -98,13 +99,15 @@ def test_offline_defaults_are_named_and_needed_ones_are_errors(unreachable, stor
 def test_many_jobs_share_a_cache(tmp_path):
     made = []
 
-    def make(path):
-        made.append(path.write_text("half"))
+    def make(draft):
+        made.append(draft.path.write_text("half"))
         time.sleep(0.1)
-        path.write_text("whole")
+        draft.path.write_text("whole")
+        write_note(draft.path, {})
 
+    entry = Output(tmp_path / "entry", NOTED_FILE)
     with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(lambda _: cached(tmp_path / "entry", make).read_text(), range(4))) == ["whole"] * 4
+        assert list(pool.map(lambda _: entry.cached(make, entry.path.exists).read_text(), range(4))) == ["whole"] * 4
     assert len(made) == 1
 
 

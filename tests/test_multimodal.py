@@ -1,5 +1,6 @@
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -15,9 +16,13 @@ from groundvec.export.families import CTRL_CONFIGS, describe
 from groundvec.export.graphs import Request, derive_graphs
 from groundvec.export.manifest import Manifest
 from groundvec.export.weights import Weights
+from groundvec.toolkit.corpus.matching import Matcher
 from groundvec.toolkit.extraction import windows
 from groundvec.toolkit.extraction.running import Runner
 from groundvec.toolkit.extraction.settings import Pooling, choose_layers
+from groundvec.toolkit.extraction.task import Task
+from groundvec.toolkit.images.features import open_features
+from groundvec.toolkit.images.source import image_source
 
 from support import (
     DATA,
@@ -212,25 +217,32 @@ def test_no_work_is_done_twice(lxmert, regions, monkeypatch):
     assert set(derive_graphs(manifest, Weights(lxmert, manifest.tensors), Request((4,))).stages) == {"text"}
 
 
+def image_windows(rows, regions, staged_states, *arguments):
+    images = SimpleNamespace(features=SimpleNamespace(counts=np.full(rows.height, regions)))
+    task = SimpleNamespace(images=images, staged_states=staged_states)
+    return [window.rows for window in windows.table_windows(rows, task, *arguments)]
+
+
 def test_windows_and_shards_change_nothing_and_split_no_image(lxmert, captions, regions, monkeypatch):
     options = {"corpus": captions, "words": WORDS, "features": regions}
     expected = groundvec.extract(lxmert, **options)
     monkeypatch.setitem(windows.WINDOW_SIZES, "cpu", 700)
     assert_same(groundvec.extract(lxmert, batch_tokens=20, **options), expected)
-    rows = pl.DataFrame({"text": "a dog", "position": np.arange(300) // 5, "regions": 36})
-    shards = [pl.concat(windows.image_windows(rows, 5000, 4, (index, 3))) for index in range(3)]
+    rows = pl.DataFrame({"text": "a dog", "position": np.arange(300) // 5})
+    shards = [pl.concat(image_windows(rows, 36, 4, 5000, (index, 3))) for index in range(3)]
     assert [(shard.height, shard["position"].n_unique()) for shard in shards] == [(100, 20)] * 3
 
 
 @pytest.mark.parametrize("layers", [None, "all", "0-4"])
 @pytest.mark.parametrize("kind", ["lxmert", "uniter"])
-def test_a_window_is_sized_for_every_state_that_it_holds(request, kind, layers):
+def test_a_window_is_sized_for_every_state_that_it_holds(request, kind, layers, regions):
     manifest = Manifest.load(folder := request.getfixturevalue(kind))
     pooling = Pooling(choose_layers(layers, manifest))
     held = derive_graphs(manifest, Weights(folder, manifest.tensors), Request(pooling.layers)).stages["text"].widths
-    assert len(held) <= pooling.staged_states(manifest)
-    rows = pl.DataFrame({"text": "a dog " * 10, "position": np.arange(300), "regions": 1})
-    assert windows.image_windows(rows, 20_000, 25)[0].height < windows.image_windows(rows, 20_000, 4)[0].height / 4
+    task = Task(groundvec.load_model(folder), Matcher(WORDS), pooling, image_source(manifest, open_features(regions)))
+    assert len(held) <= task.staged_states
+    rows = pl.DataFrame({"text": "a dog " * 10, "position": np.arange(300)})
+    assert image_windows(rows, 1, 25, 20_000)[0].height < image_windows(rows, 1, 4, 20_000)[0].height / 4
 
 
 def test_a_row_without_a_target_needs_no_image(bert, lxmert, regions):

@@ -10,7 +10,7 @@ from PIL import Image
 
 import groundvec
 from groundvec.toolkit.extraction import windows
-from groundvec.toolkit.extraction.accumulator import Totals
+from groundvec.toolkit.extraction.totals import Totals
 from groundvec.toolkit.runtime.cluster import open_cluster
 from groundvec.toolkit.stores.regions import RegionStore
 

@@ -15,7 +15,7 @@ import groundvec
 from groundvec import GroundvecError
 from groundvec.errors import Stopped
 from groundvec.toolkit.extraction import windows
-from groundvec.toolkit.extraction.accumulator import Accumulator
+from groundvec.toolkit.extraction.sinks import WordSink
 from groundvec.toolkit.images.detection.detector import Detector
 from groundvec.toolkit.stores.regions import RegionWriter
 
@@ -91,7 +91,7 @@ def test_killed_at_random_moments(command, bert, words, pairs):
         assert number or process.returncode == 0, errors
         if Path("killed.zarr").exists():
             break
-        for path in "killed.zarr", "killed.zarr.groundvec-partial/output":
+        for path in "killed.zarr", "killed.zarr.groundvec-partial/new/killed.zarr":
             if (
                 path == "killed.zarr"
                 or not Path(path, "zarr.json").exists()
@@ -114,7 +114,7 @@ def test_a_stopped_extraction_does_only_the_rest(request, kind, contexts, call, 
         "contexts": contexts,
     }
     options |= {"batch_tokens": 1, "modality": "mm" if kind == "uniter" else "lang"}
-    calls = stop_at(monkeypatch, Accumulator, "add", call)
+    calls = stop_at(monkeypatch, WordSink, "add", call)
     with pytest.raises(Stopped):
         groundvec.extract(output="v.zarr", **options)
     assert len(calls) == call
@@ -167,7 +167,7 @@ def test_run_picks_up_where_it_stopped(bert, lxmert, captions, regions, pairs, m
             if path.is_file() and "partial" not in str(path)
         }
 
-    stop_at(monkeypatch, Accumulator, "add", 45)
+    stop_at(monkeypatch, WordSink, "add", 45)
     with pytest.raises(Stopped):
         run()
     before, best = written(), run()

@@ -14,9 +14,10 @@ import xarray
 import groundvec
 from groundvec import GroundvecError
 from groundvec.toolkit.artifacts import resuming
-from groundvec.toolkit.corpus.sampling import sample_record
-from groundvec.toolkit.stores.groups import is_as_written, store_output
+from groundvec.toolkit.artifacts.outputs import Output
+from groundvec.toolkit.stores.groups import VECTORS
 from groundvec.toolkit.stores.regions import RegionStore
+from groundvec.toolkit.stores.samples import sample_record
 
 from support import WORDS, assert_same, image_regions, sentences, stacked
 
@@ -32,7 +33,7 @@ def test_what_version_1_stored_still_opens():
         [2, 1, 0],
     )
     assert regions.keys == ["1", "c_3"]
-    assert is_as_written(FIXTURES / "vectors.zarr") and sample_record(FIXTURES / "sample.parquet")
+    assert not VECTORS.damage(FIXTURES / "vectors.zarr") and sample_record(FIXTURES / "sample.parquet")
     np.testing.assert_array_equal(regions.regions(1).features, image_regions(3)[0])
     options = {"words": vectors.words, "layers": vectors.layers, "features": FIXTURES / "regions.zarr"}
     assert_same(groundvec.extract(FIXTURES / "model", FIXTURES / "sample.parquet", **options), vectors)
@@ -166,11 +167,13 @@ def test_vectors_in_python(bert, corpus, store):
 
 
 def test_a_second_writer_is_refused(bert, corpus):
-    with pytest.raises(KeyError), store_output(Path("v.zarr"), "vectors", False, []).staged() as staging:
+    def write(draft):
         with pytest.raises(GroundvecError, match="Another process is writing"):
             groundvec.extract(bert, corpus, "v.zarr", words=WORDS)
-        assert staging.path.parent.exists()
-        raise KeyError
+        draft.path.write_text("the first writer's")
+
+    Output(Path("v.zarr"), VECTORS).write(write)
+    assert Path("v.zarr").read_text() == "the first writer's"
 
 
 def test_a_full_disk_keeps_the_progress_and_the_old_output(bert, monkeypatch):

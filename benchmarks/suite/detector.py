@@ -14,6 +14,7 @@ from groundvec.kernels.cpu import pool_regions
 from groundvec.toolkit.images.detection.detector import Detector, network_input
 from groundvec.toolkit.images.detection.selection import map_cells
 from groundvec.toolkit.runtime.choosing import open_device
+from groundvec.toolkit.runtime.hardware import Hardware
 
 
 class Eager:
@@ -50,7 +51,7 @@ def against_pytorch(bench):
     (settings / "config.yaml").write_text(json.dumps(small if bench.size == "tiny" else {}))
     folder, device = (
         groundvec.export_model("detector", checkpoint=settings, random_weights=True),
-        open_device(bench.device),
+        open_device(Hardware(bench.device)),
     )
     detector = Detector(folder, device)
     photo = Image.fromarray(np.random.default_rng(0).integers(0, 256, (30, 40, 3), np.uint8)).resize((640, 480))

@@ -13,7 +13,7 @@ from groundvec.toolkit.corpus.reading import Corpus
 from groundvec.toolkit.inputs.datasets import BUNDLED, load_benchmarks, vocabulary
 from groundvec.toolkit.inputs.words import read_words
 from groundvec.toolkit.stores.images import Regions
-from groundvec.toolkit.stores.regions import RegionWriter, stored_image
+from groundvec.toolkit.stores.regions import RegionsRecord, RegionWriter, stored_image
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -102,7 +102,7 @@ def region_store(path, images, width=2048):
     writer, made = RegionWriter(path, "float16"), cache(regions)
     for number in range(images):
         writer.add(stored_image(str(number), "", made(number % 1000, width), "float16"))
-    writer.finish({"job": {}, "shard": [0, 1], "random_detector": False, "failures": []})
+    writer.finish(RegionsRecord(job={}))
     return path
 
 

@@ -1,108 +1,122 @@
-"""Outputs are built beside their final place and renamed into it, so that a failure never costs a finished one."""
+"""Every output and cache entry: whether it is current, whether it may be replaced, and how it is written."""
 
 import errno
-import shutil
-from collections.abc import Callable, Collection, Iterable, Iterator
+import os
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-
-from filelock import FileLock, Timeout
+from typing import TypeVar
 
 from ...errors import GroundvecError, some
+from ..console.progress import log
+from .identity import Watch
+from .jobs import Job, JobRecord, in_words
+from .paths import remove
+from .resuming import Draft
+from .seals import Kind
+from .staging import Staging, staged, unfinished_folder
 
-_LITTER = (".DS_Store", "._", ".~lock.", "~$", "Thumbs.db", "desktop.ini")
-
-
-def unfinished_folder(output: Path) -> Path:
-    output = output.resolve()
-    return output.with_name(output.name + ".groundvec-partial")
-
-
-def remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Staging:
-    path: Path  # write the output here
-    progress: Path  # while this file exists, unfinished work is kept
+def _is_vacant(place: Path) -> bool:
+    return not place.exists() or (place.is_dir() and not any(place.iterdir()) and place != Path.cwd())
 
 
 @dataclass(frozen=True)
 class Output:
     path: Path
-    overwrite: bool
-    strangers: Callable[[Path], list[Path]]  # what, at an existing path, is not as this kind of command wrote it
-    inputs: Iterable[Path] = ()
+    kind: Kind
+    overwrite: bool = False
+    inputs: Sequence[Path] = ()
 
-    def check(self) -> None:
-        """Refuse early what `staged` would refuse."""
-        place = self.path.resolve()
-        for path in self.inputs:
-            if path.resolve().is_relative_to(place):
-                raise GroundvecError(f"The output {self.path} would replace the input {path}. Choose another.")
-        if not place.exists() or (place.is_dir() and not any(place.iterdir()) and place != Path.cwd()):
-            return
-        if strangers := self.strangers(place):
-            what = some(self.path / path.relative_to(place) for path in strangers)
-            raise GroundvecError(
-                f"{what} exists, but was not written by this command, or was changed since. groundvec never replaces "
-                "that, even with --overwrite: choose another output, or move it away."
-            )
-        if not self.overwrite:
-            raise GroundvecError(f"{self.path} exists. Choose another output, or replace it with --overwrite.")
+    def _parts(self, path: Path) -> dict[Path, Kind]:
+        """The companion, if there is one, and then the output itself, were it at `path`."""
+        companion = self.kind.companion
+        return ({companion.beside(path): companion.kind} if companion else {}) | {path: self.kind}
+
+    @property
+    def _draft_path(self) -> Path:
+        return unfinished_folder(self.path) / "new" / self.path.name
 
     @contextmanager
-    def staged(self) -> Iterator[Staging]:
-        self.check()
-        place, folder = self.path.resolve(), unfinished_folder(self.path)
-        staging, old = Staging(folder / "output", folder / "progress.npz"), folder / "old"
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / "lock")
+    def _staged(self, wait: bool = False) -> Iterator[Staging]:
+        pairs = zip(self._parts(self._draft_path), self._parts(self.path), strict=True)
         try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise GroundvecError(
-                f"Another process is writing {self.path}. Wait for it, or choose another output."
-            ) from None
-        try:
-            self._settle(old, place)
-            self.check()
-            if not staging.progress.exists():
-                remove(staging.path)
-            yield staging
-            self.check()
-            staging.progress.unlink(missing_ok=True)
-            if place.exists():
-                place.rename(old)
-            staging.path.rename(place)
+            with staged(self.path, {new: place.resolve() for new, place in pairs}, wait) as staging:
+                yield staging
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise
-            kept = " Saved progress is kept." if staging.progress.exists() else ""
+            kept = " Saved progress is kept." if unfinished_folder(self.path).exists() else ""
+            message = f"The disk is full at {self.path}. Make room, and run the command again.{kept}"
+            raise GroundvecError(message) from error
+
+    def check(self) -> None:
+        """Refuse what would lose something. Commands call this before any work."""
+        for path, kind in self._parts(self.path).items():
+            place = path.resolve()
+            if inside := [given for given in self.inputs if given.resolve().is_relative_to(place)]:
+                raise GroundvecError(f"The output {path} would replace the input {inside[0]}. Choose another.")
+            if os.path.ismount(place):
+                raise GroundvecError(f"{path} is a mount point, which cannot be replaced. Name an output inside it.")
+            if not _is_vacant(place) and (edits := kind.edits(path)):
+                raise GroundvecError(
+                    f"{some(edits)} exists, but was not written by this command, or was changed since. groundvec never "
+                    "replaces that, even with --overwrite: choose another output, or move it away."
+                )
+        if not (self.overwrite or _is_vacant(self.path.resolve())):
+            raise GroundvecError(f"{self.path} exists. Choose another output, or replace it with --overwrite.")
+
+    def is_current(self, job: Job, *equivalents: Job) -> bool:
+        """Whether this job, or one that is as good, made what is there. Another job's output needs --overwrite."""
+        parts, seal = self._parts(self.path).items(), self.kind.seal(self.path)
+        if not seal or any(kind.edits(path) or kind.lost(path) for path, kind in parts):
+            self.check()
+            return False
+        if not (changed := min((one.differences(seal.job) for one in (job, *equivalents)), key=len)):
+            log.info("%s is current.", self.path)
+        elif not self.overwrite:
             raise GroundvecError(
-                f"The disk is full at {self.path}. Make room, and run the command again.{kept}"
+                f"{self.path} differs from this run in its {in_words(changed)}. "
+                "Choose another folder with -o, or replace it with --overwrite."
+            )
+        return not changed
+
+    def write(self, make: Callable[[Draft], T], watch: Watch | None = None, job: JobRecord | None = None) -> T | None:
+        """`make` writes the draft from the watched files. With `job`, its work outlasts a stop or a failure.
+
+        Returns what `make` does, or None if an earlier call had finished the draft.
+        """
+        self.check()
+        with self._staged() as staging:
+            return self._write(staging, make, watch, job)
+
+    def _write(
+        self, staging: Staging, make: Callable[[Draft], T], watch: Watch | None, job: JobRecord | None = None
+    ) -> T | None:
+        draft = Draft(self._draft_path, staging, watch or Watch(), job, self.overwrite)
+        made = None if draft.is_finished else make(draft)
+        draft.finish()
+        self.check()
+        try:
+            staging.put_in_place()
+        except OSError as error:
+            raise GroundvecError(
+                f"The result is finished, but could not be renamed to {self.path}: {error.strerror}. It is kept as "
+                f"{draft.path}. Move it yourself, or remove the cause and run the command again."
             ) from error
-        finally:
-            self._settle(old, place)
-            if not staging.progress.exists():
-                shutil.rmtree(folder, ignore_errors=True)
-            lock.release()
+        return made
 
-    @staticmethod
-    def _settle(old: Path, place: Path) -> None:
-        """Finish or undo a replacement that stopped between its two renames."""
-        if old.exists() and not place.exists():
-            old.rename(place)
-        remove(old)
-
-
-def strangers_in(folder: Path, names: Collection[str] | None) -> list[Path]:
-    """The folder's entries besides `names` and what desktops leave behind. Without names, the folder itself."""
-    if names is None or not folder.is_dir():
-        return [folder]
-    return [path for path in folder.iterdir() if path.name not in names and not path.name.startswith(_LITTER)]
+    def cached(self, make: Callable[[Draft], object], is_sound: Callable[[], bool], watch: Watch | None = None) -> Path:
+        """A cache entry, made first if it is missing or damaged. One job makes it while the others wait."""
+        if not is_sound():  # before any lease, so that a full cache may be read-only
+            with self._staged(wait=True) as staging:
+                if not is_sound():
+                    if self.path.exists():
+                        log.warning("%s is damaged, so it is made again.", self.path)
+                    for path in self._parts(self.path):
+                        remove(path)
+                    self._write(staging, make, watch)
+        return self.path

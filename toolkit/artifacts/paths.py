@@ -2,7 +2,10 @@
 
 import os
 import re
+import shutil
 from pathlib import Path
+
+from platformdirs import user_cache_path
 
 from ...errors import GroundvecError
 
@@ -29,3 +32,18 @@ def stem(path: Path) -> str:
 def extension(path: Path) -> str:
     """The lower-cased extension of the format, under any compression."""
     return Path(re.sub(r"\.(gz|bz2|xz|zip)$", "", path.name.lower())).suffix
+
+
+def cache_home() -> Path:
+    return Path(os.environ.get("GROUNDVEC_HOME") or user_cache_path("groundvec")).expanduser()
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def safe_name(name: str) -> str:
+    return re.sub(r"[^\w.-]", "_", name.replace("/", "--")).strip(".")[:100] or "_"

@@ -1,4 +1,4 @@
-"""Saved progress: when to save it, how it is kept, and whether it belongs to the job at hand."""
+"""An output in the making: its saved progress, when to save that, and whether it belongs to the job at hand."""
 
 import json
 import os
@@ -6,86 +6,81 @@ import signal
 import threading
 import time
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...errors import GroundvecError, Stopped
 from ..console.progress import log
-from .outputs import Output
+from .identity import Watch
+from .jobs import JobRecord, differences, in_words
+from .paths import remove
+from .staging import Staging
 
 SAVE_EVERY_SECONDS = 25.0
 _SAVING_SHARE = 0.02
 _QUEUED_SECONDS = 0.5  # of work that the device goes on with during a save
-_OPTIONS = ("layers", "subwords", "contexts", "modality", "precision", "per_word", "seed", "dtype", "shard")
-Job = dict[str, Any]  # what decides a result, by names that make sense in a message
 
 
-def differences(job: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
-    """The keys whose values differ."""
-    job, other = json.loads(json.dumps([job, other]))
-    return [key for key in {**job, **other} if job.get(key) != other.get(key)]
+class Saved(NamedTuple):
+    state: dict[str, Any]
+    arrays: dict[str, np.ndarray]
 
 
-def in_words(keys: list[str]) -> str:
-    names = {key: f"--{key}".replace("_", "-") for key in _OPTIONS} | {"words": "words (from --words or -b)"}
-    return " and ".join(names.get(key, key.replace("_", " ")) for key in keys)
+class Draft:
+    """Write the output at `path`. `saved` is what the same job last saved, if it was stopped."""
 
+    def __init__(self, path: Path, staging: Staging, watch: Watch, job: JobRecord | None, overwrite: bool) -> None:
+        self.path, self._staging, self._watch, self._job = path, staging, watch, job
+        self.saved = self._load(job, overwrite) if job and staging.progress.exists() else None
+        self.is_finished = bool(self.saved and self.saved.state.get("finished"))
+        if self.is_finished and not path.exists():  # its user has moved it
+            self.saved, self.is_finished = None, False
+        if not self.saved:
+            self.forget()
+            remove(path.parent)
+        path.parent.mkdir(exist_ok=True)
 
-def is_current(output: Output, changes: Callable[[Path], list[str]]) -> bool:
-    """Whether the output is there and differs in nothing from the job at hand. If it differs it needs --overwrite."""
-    if not output.path.exists() or output.strangers(output.path):
-        output.check()
-        return False
-    if not (changed := changes(output.path)):
-        log.info("%s is current.", output.path)
-    elif not output.overwrite:
-        raise GroundvecError(
-            f"{output.path} differs from this run in its {in_words(changed)}. "
-            "Choose another folder with -o, or replace it with --overwrite."
-        )
-    return not changed
-
-
-class SavedProgress:
-    def __init__(self, path: Path, job: Job) -> None:
-        self.path, self.job = path, job
-
-    def save(self, state: dict[str, Any], **arrays: Any) -> None:
-        """Replaces the last save only once this one is on disk."""
-        temporary = self.path.with_suffix(".new")
+    def _load(self, job: JobRecord, overwrite: bool) -> Saved | None:
         try:
-            with temporary.open("wb") as file:
-                np.savez(file, record=json.dumps({"job": self.job, "state": state}), **arrays)
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(self.path)
-        finally:
-            temporary.unlink(missing_ok=True)
-
-    def load(self, overwrite: bool) -> tuple[dict[str, Any], dict[str, np.ndarray]] | None:
-        if not self.path.exists():
-            return None
-        try:
-            with np.load(self.path) as saved:
+            with np.load(self._staging.progress) as saved:
                 record = json.loads(saved["record"].item())
-                if not (changed := differences(self.job, record["job"])):
-                    log.info("Going on from the progress saved in %s.", self.path.parent)
-                    return record["state"], {name: saved[name] for name in saved.files}
+                if not (changed := differences(job, record["job"] or {})):
+                    log.info("Going on from the progress saved in %s.", self._staging.folder)
+                    return Saved(record["state"], {name: saved[name] for name in saved.files})
             problem = f"differs from this job in its {in_words(changed)}"
         except (zipfile.BadZipFile, ValueError, EOFError, KeyError):
             problem = "is damaged"
         if not overwrite:
             raise GroundvecError(
-                f"The unfinished work in {self.path.parent} {problem}. "
+                f"The unfinished work in {self._staging.folder} {problem}. "
                 "Run the command that started it, choose another output, or start again with --overwrite."
             )
-        log.warning("Starting again: the unfinished work in %s %s.", self.path.parent, problem)
-        self.path.unlink()
+        log.warning("Starting again: the unfinished work in %s %s.", self._staging.folder, problem)
         return None
+
+    def save(self, state: dict[str, Any], **arrays: Any) -> None:
+        """Replaces the last save only once this one is on disk, and never with work on an input that has changed."""
+        self._watch.check()
+        self._staging.check_lease()
+        temporary = self._staging.progress.with_suffix(".new")
+        try:
+            with temporary.open("wb") as file:
+                np.savez(file, record=json.dumps({"job": self._job, "state": state}), **arrays)
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(self._staging.progress)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+    def finish(self) -> None:
+        self.save({"finished": True})
+
+    def forget(self) -> None:
+        remove(self._staging.progress)
 
 
 @contextmanager

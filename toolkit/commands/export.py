@@ -3,18 +3,14 @@
 import difflib
 from pathlib import Path
 
-from ...choices import DeviceName, Precision
 from ...errors import GroundvecError
-from ...export.manifest import FOLDER_FILES, is_exported
-from ..artifacts.outputs import Output, strangers_in
+from ...export.manifest import is_exported
+from ..artifacts.identity import Watch
+from ..artifacts.outputs import Output
 from ..artifacts.paths import PathLike, existing
-from ..extraction.model import Model
-from ..sources.cache import cached
+from ..inputs.arguments import as_list
+from ..sources.exported import EXPORTED, write_export
 from ..sources.models import BERT, PAPER_MODELS, ModelSource, is_built_in
-
-
-def _strangers(folder: Path) -> list[Path]:
-    return strangers_in(folder, FOLDER_FILES if is_exported(folder) else None)
 
 
 def export_model(
@@ -48,21 +44,8 @@ def export_model(
         return path
     else:
         source = ModelSource(path.resolve().name, path, random_weights, is_named=False)
-    if output is None:
-        return cached(source.cache_path, source.write)
-    with Output(Path(output), overwrite, _strangers, [source.files] if source.files else []).staged() as staging:
-        source.write(staging.path)
-    return Path(output)
-
-
-def load_model(
-    model: PathLike,
-    *,
-    checkpoint: PathLike | None = None,
-    random_weights: bool = False,
-    device: DeviceName = "auto",
-    precision: Precision = "auto",
-    threads: int | None = None,
-) -> Model:
-    """A model for `extract` and `embed` to reuse. It is exported first, if it has not been."""
-    return Model(export_model(model, checkpoint=checkpoint, random_weights=random_weights), device, precision, threads)
+    watch = Watch.of(source.read_files)
+    target = Output(
+        Path(output) if output else source.cache_path, EXPORTED, overwrite, as_list(source.files) if output else []
+    )
+    return write_export(target, source.write, watch, is_cached=not output)

@@ -1,26 +1,44 @@
 """The `extract` command."""
 
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 
 from ...choices import Contexts, DeviceName, Modality, Precision, Split, Subwords
 from ...errors import GroundvecError
+from ..artifacts.identity import fingerprint
+from ..artifacts.outputs import Output
 from ..artifacts.paths import PathLike
+from ..console.progress import log
+from ..corpus.matching import Matcher
 from ..corpus.reading import Corpus, CorpusInput
-from ..corpus.sampling import warn_if_drawn_for_others
 from ..extraction.job import Extraction
 from ..extraction.model import Model
-from ..extraction.settings import Layers, Pooling, choose_layers, require_features
+from ..extraction.settings import Layers, Pooling, choose_layers
 from ..extraction.summary import log_profile
+from ..extraction.task import Task
+from ..extraction.windows import RowChoice
 from ..images.features import FeatureInput, open_features
+from ..images.source import image_source
 from ..inputs.arguments import as_list, parse_shard
 from ..inputs.datasets import Benchmarks, target_words
 from ..inputs.words import Words
-from ..stores.groups import store_output
+from ..runtime.cluster import open_cluster
+from ..runtime.hardware import Hardware
+from ..runtime.threads import uses_threads
+from ..stores.groups import VECTORS
+from ..stores.samples import sample_record
 from ..stores.vectors import Vectors
-from .export import load_model
+from .export import export_model
+from .models import require_features
 
 
+def _warn_if_drawn_for_others(corpus: Corpus, words: list[str]) -> None:
+    for path in corpus.paths:
+        if (record := sample_record(path)) and record.job["words"] != fingerprint(words):
+            log.warning("%s was drawn for other words than the default ones. Pass the same --words or -b here.", path)
+
+
+@uses_threads
 def extract(
     model: PathLike | Model,
     corpus: CorpusInput | None = None,
@@ -64,12 +82,12 @@ def extract(
     if isinstance(model, str) and Path(model).suffix in (".txt", ".parquet", ".csv", ".tsv", ".json", ".gz"):
         raise GroundvecError(f"{model} looks like a corpus. The model comes first: extract MODEL CORPUS.")
     reader = None if alone or corpus is None else Corpus(corpus, text_column, image_column, split)
-    target = store_output(Path(output), "vectors", overwrite, reader.paths if reader else []) if output else None
+    target = Output(Path(output), VECTORS, overwrite, reader.paths if reader else []) if output else None
     if target:
         target.check()
     part, targets, regions = parse_shard(shard), target_words(words, benchmarks), open_features(features)
     if reader and words is None and not as_list(benchmarks):
-        warn_if_drawn_for_others(reader, targets)
+        _warn_if_drawn_for_others(reader, targets)
     if isinstance(model, Model):
         if checkpoint or random_weights or threads or (device, precision) != ("auto", "auto"):
             raise GroundvecError(
@@ -77,23 +95,16 @@ def extract(
             )
     else:
         require_features(model, regions is not None)
-        model = load_model(
-            model,
-            checkpoint=checkpoint,
-            random_weights=random_weights,
-            device=device,
-            precision=precision,
-            threads=threads,
-        )
+        folder = export_model(model, checkpoint=checkpoint, random_weights=random_weights)
+        model = Model(folder, Hardware(device, precision, threads))
     pooling = Pooling(choose_layers(layers, model.manifest), subwords, contexts, modality)
-    with ExitStack() as stack:
-        cluster = None
-        if ray:
-            from ..runtime.cluster import open_cluster
-
-            cluster = stack.enter_context(open_cluster(ray, model.device_name))
-        job = Extraction(model, reader, targets, pooling, regions, skip_missing_images, part, cluster, batch_tokens)
-        vectors = job.run(target, Path(trace) if trace else None)
+    images, choice = image_source(model.manifest, regions), RowChoice(reader, regions, skip_missing_images, part)
+    with (
+        model.traced(Path(trace)) if trace else nullcontext(model) as model,
+        open_cluster(ray, model.hardware.wanted_device) as cluster,
+    ):
+        job = Extraction.of(Task(model, Matcher(targets), pooling, images, batch_tokens), choice, cluster)
+        vectors = job.run(target)
     if profile:
-        log_profile(job.timings, vectors.attrs["summary"])
+        log_profile(job.timings, vectors.record.summary)
     return vectors

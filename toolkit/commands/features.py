@@ -6,12 +6,16 @@ from pathlib import Path
 from ...choices import DeviceName, FeatureType, Precision, check_choice
 from ...errors import GroundvecError
 from ...export.manifest import is_exported
+from ..artifacts.outputs import Output
 from ..artifacts.paths import PathLike, existing
 from ..corpus.reading import Corpus, CorpusInput
+from ..images.detection.choice import DetectorChoice
 from ..images.regions.conversion import Conversion
 from ..images.regions.sources import Source, find_sources
 from ..inputs.arguments import as_list, parse_shard
-from ..stores.groups import is_store, store_output
+from ..runtime.hardware import Hardware
+from ..runtime.threads import uses_threads
+from ..stores.groups import REGIONS, is_store
 from ..stores.regions import RegionStore
 from .export import export_model
 
@@ -23,15 +27,18 @@ def _wanted_ids(corpus: Corpus) -> set[str]:
     return wanted
 
 
-def export_detector(sources: Sequence[Source], detector: PathLike | None, random_weights: bool) -> Path | None:
-    """The exported detector, if any source holds photos."""
+def choose_detector(
+    sources: Sequence[Source], detector: PathLike | None, random_weights: bool, hardware: Hardware, ray: bool | str
+) -> DetectorChoice | None:
+    """The detector, exported, if any source holds photos."""
     if not any(source.photos for source in sources):
         return None
-    if detector and is_exported(existing(detector)):
-        return Path(detector)
-    return export_model("detector", checkpoint=detector, random_weights=random_weights)
+    if not (detector and is_exported(existing(detector))):
+        detector = export_model("detector", checkpoint=detector, random_weights=random_weights)
+    return DetectorChoice(Path(detector), hardware, ray)
 
 
+@uses_threads
 def features(
     sources: PathLike | Sequence[PathLike],
     output: PathLike,
@@ -59,11 +66,10 @@ def features(
         raise GroundvecError("--append cannot go with --shard. Merge the shards, and append the result.")
     paths = [existing(source) for source in as_list(sources)]
     kept = RegionStore(Path(output)) if append and is_store(Path(output)) else None
-    target = store_output(Path(output), "regions", overwrite or bool(kept), paths)
+    target = Output(Path(output), REGIONS, overwrite or bool(kept), paths)
     target.check()
     found = [source for path in paths for source in find_sources(path)]
     wanted = _wanted_ids(Corpus(corpus, text_column, image_column)) if as_list(corpus) else None  # type: ignore[arg-type]
-    exported = export_detector(found, detector, random_weights)
+    chosen = choose_detector(found, detector, random_weights, Hardware(device, precision), ray)
     dtype = "float32" if kept and kept.dtype == "float32" else dtype
-    conversion = Conversion(found, wanted, dtype, parse_shard(shard), exported, device, precision, ray)
-    return conversion.write(target, kept)
+    return Conversion(found, dtype, chosen, wanted, parse_shard(shard)).write(target, kept)

@@ -1,17 +1,18 @@
 """The `similar` and `convert` commands."""
 
-import json
 import os
 from pathlib import Path
 
 import polars as pl
 
-from ..artifacts.identity import file_fingerprint
+from ..artifacts.identity import Watch
 from ..artifacts.outputs import Output
 from ..artifacts.paths import PathLike
+from ..artifacts.resuming import Draft
+from ..artifacts.seals import NOTED_FILE, write_note
 from ..console.progress import log
 from ..inputs.arguments import labelled
-from ..stores.static import converted_record, record_path
+from ..runtime.threads import uses_threads
 from ..stores.vectors import Vectors
 from .loading import VectorsInput, load_vectors
 
@@ -23,6 +24,7 @@ def _load(vectors: VectorsInput, transform: str | None) -> Vectors:
     return loaded.transformed(transform)
 
 
+@uses_threads
 def similar(
     vectors: VectorsInput, word: str, layer: int | None = None, *, count: int = 10, transform: str | None = None
 ) -> pl.DataFrame:
@@ -43,11 +45,12 @@ def convert(
     """
     path = Path(output)
     inputs = [Path(labelled(vectors)[1])] if isinstance(vectors, str | os.PathLike) else []
-    with Output(path, overwrite, lambda found: [] if converted_record(found) else [found], inputs).staged() as staging:
-        loaded = _load(vectors, transform)
-        named = staging.path.with_name("vectors" + path.suffix.lower())  # gensim compresses by extension
-        loaded.to_gensim(layer).save_word2vec_format(str(named), binary=".bin" in map(str.lower, path.suffixes[-2:]))
-        record = loaded.attrs | {"layer": layer, "fingerprint": file_fingerprint(named)}
-        named.rename(staging.path)
-    record_path(path).write_text(json.dumps(record, indent=1), encoding="utf-8")
+
+    def write(draft: Draft) -> None:
+        loaded, name = _load(vectors, transform), path.name.lower()
+        named = draft.path.with_name("unnamed" + path.suffix.lower())  # gensim compresses by extension
+        loaded.to_gensim(layer).save_word2vec_format(str(named), binary=".bin" in Path(name).suffixes[-2:])
+        write_note(named.rename(draft.path), loaded.attrs | {"layer": layer})
+
+    Output(path, NOTED_FILE, overwrite, inputs).write(write, Watch.of(inputs))
     return path

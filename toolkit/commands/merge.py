@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -9,19 +10,23 @@ from typing import Any
 import numpy as np
 
 from ...errors import GroundvecError, some
+from ..artifacts.identity import Watch
+from ..artifacts.jobs import differences, in_words
 from ..artifacts.outputs import Output
 from ..artifacts.paths import PathLike
-from ..artifacts.resuming import differences, in_words
+from ..artifacts.resuming import Draft
 from ..console.progress import log
-from ..images.regions.writing import RegionJob, load_records
+from ..images.regions.writing import RegionDraft, load_records
 from ..inputs.arguments import as_list
-from ..stores.groups import read_header, store_output
+from ..runtime.threads import uses_threads
+from ..stores.groups import REGIONS, VECTORS, read_header
 from ..stores.regions import RegionStore
 from ..stores.vector_store import read_vectors, write_vectors
+from ..stores.vectors import Summary
 
 
-def _ordered_shards(paths: list[Path]) -> tuple[list[Path], dict[str, Any]]:
-    """Every shard of one job, once each and in order, and the first one's attributes."""
+def _ordered_shards(paths: list[Path]) -> tuple[list[Path], list[dict[str, Any]]]:
+    """Every shard of one job, once each and in order, and their attributes."""
     if not paths:
         raise GroundvecError("No shards were given.")
     headers = [read_header(path, shard=True) for path in paths]
@@ -39,15 +44,15 @@ def _ordered_shards(paths: list[Path]) -> tuple[list[Path], dict[str, Any]]:
     count = first["shard"][1]
     if missing := [f"{index}/{count}" for index in range(count) if index not in shards]:
         raise GroundvecError(f"These shards are missing: {some(missing, 20)}. Run or finish them, and merge again.")
-    return [shards[index] for index in range(count)], first
+    return [shards[index] for index in range(count)], headers
 
 
-def _merge_vectors(paths: list[Path], output: Output) -> None:
+def _merge_vectors(paths: list[Path], draft: Draft) -> None:
     shards = [read_vectors(path, shard=True) for path in paths]
     first, counts = shards[0], np.sum([shard.counts for shard in shards], axis=0)
     if not counts.any():
         raise GroundvecError("No word has a vector in any shard.")
-    contexts = first.attrs["job"]["contexts"]
+    contexts = first.record.job["contexts"]
 
     def merged(place: int) -> np.ndarray:
         total = np.full((len(counts), first.width), 0.0 if contexts == "mean" else np.nan)
@@ -60,32 +65,37 @@ def _merge_vectors(paths: list[Path], output: Output) -> None:
         total[counts == 0] = np.nan
         return total.astype(np.float32)
 
-    summary = {key: sum(shard.attrs["summary"][key] for shard in shards) for key in ("tokens", "skipped", "seconds")}
-    summary |= {"rows": first.attrs["summary"]["rows"], "tokens_per_second": summary["tokens"] / summary["seconds"]}
-    made_by = {key: " and ".join(sorted({shard.attrs[key] for shard in shards})) for key in ("device", "precision")}
-    if " and " in made_by["precision"]:
-        log.warning("The shards were run in %s, because some of them overflowed in fp16.", made_by["precision"])
-    attributes = first.attrs | made_by | {"shard": [0, 1], "summary": summary}
-    with output.staged() as staging:
-        write_vectors(staging.path, replace(first, counts=counts, attrs=attributes, _read=merged))
+    records = [shard.record for shard in shards]
+    tokens, seconds = sum(r.summary.tokens for r in records), sum(r.summary.seconds for r in records)
+    skipped = sum(record.summary.skipped for record in records)
+    record = replace(
+        first.record,
+        shard=(0, 1),
+        device=" and ".join(sorted({record.device for record in records})),
+        precision=" and ".join(sorted({record.precision for record in records})),
+        summary=Summary(first.record.summary.rows, tokens, skipped, seconds, tokens / seconds),
+    )
+    if " and " in record.precision:
+        log.warning("The shards were run in %s, because some of them overflowed in fp16.", record.precision)
+    write_vectors(draft.path, replace(first, counts=counts, attrs=record.attrs(), _read=merged))
 
 
-def _merge_regions(paths: list[Path], output: Output) -> None:
+def _merge_regions(paths: list[Path], draft: Draft) -> None:
     shards = [RegionStore(path, shard=True) for path in paths]
-    attributes = shards[0].attrs
     # Shards were dealt their images in turn, so taking them in turn restores the order.
     records = [record for turn in zip_longest(*(shard.records() for shard in shards)) for record in turn if record]
-    with output.staged() as staging:
-        dtype = attributes["job"]["dtype"]
-        job = RegionJob(staging, {"shards": [shard.fingerprint for shard in shards]}, dtype, output.overwrite)
-        job.take(load_records(records[job.done["Merging"] :], dtype), "Merging")
-        failures = [failure for shard in shards for failure in shard.attrs["failures"]]
-        job.writer.finish(attributes | {"shard": [0, 1], "failures": failures})
+    regions = RegionDraft(draft, dtype := shards[0].record.job["dtype"])
+    regions.take(load_records(records[regions.done["Merging"] :], dtype), "Merging")
+    failures = tuple(failure for shard in shards for failure in shard.record.failures)
+    regions.writer.finish(replace(shards[0].record, shard=(0, 1), failures=failures))
 
 
+@uses_threads
 def merge(stores: Sequence[PathLike], output: PathLike, *, overwrite: bool = False) -> Path:
     """Join all the shards of one `extract` or `features` job."""
-    paths, attributes = _ordered_shards([Path(store) for store in as_list(stores)])
-    kind = attributes["groundvec_format"]
-    (_merge_vectors if kind == "vectors" else _merge_regions)(paths, store_output(Path(output), kind, overwrite, paths))
+    given = [Path(store) for store in as_list(stores)]
+    watch, (paths, headers) = Watch.of(path / "zarr.json" for path in given), _ordered_shards(given)
+    kind, join = (VECTORS, _merge_vectors) if headers[0]["groundvec_format"] == "vectors" else (REGIONS, _merge_regions)
+    job = {"shards": sorted(header["chunk_digest"] for header in headers)}
+    Output(Path(output), kind, overwrite, paths).write(partial(join, paths), watch, job)
     return Path(output)

@@ -10,12 +10,14 @@ from ..corpus.reading import Corpus, CorpusInput
 from ..inputs.arguments import as_list
 from ..inputs.datasets import Benchmarks, load_benchmarks, load_norms
 from ..inputs.words import Norms
-from ..report.files import ReportFiles
+from ..report.files import report_output
 from ..report.page import PooledSentences, write_report
+from ..runtime.threads import uses_threads
 from .loading import ManyVectors
 from .score import load_for_scoring
 
 
+@uses_threads
 def report(
     vectors: ManyVectors,
     output: PathLike,
@@ -33,7 +35,7 @@ def report(
     The first model is the baseline. `corpus` (the sample) adds table 2 and figure 5, and `images` its photos.
     Returns each model's best layer per benchmark, with intervals and the cross-validated ρ.
     """
-    target = ReportFiles(Path(output), overwrite)
+    (target := report_output(Path(output), overwrite)).check()
     if images and not as_list(corpus):
         raise GroundvecError("--images needs --corpus, which says what each photo shows.")
     sample, photos = Corpus(corpus) if corpus is not None else None, [existing(images)] if images else []

@@ -11,32 +11,40 @@ from ...choices import Contexts, DeviceName, FeatureType, Modality, Precision, S
 from ...errors import GroundvecError
 from ..artifacts.identity import fingerprint
 from ..artifacts.outputs import Output
-from ..artifacts.paths import PathLike, existing, extension, stem
-from ..artifacts.resuming import is_current
+from ..artifacts.paths import PathLike, existing, extension, safe_name, stem
 from ..console.formatting import as_table
 from ..console.progress import log
 from ..corpus.matching import Matcher
 from ..corpus.reading import Corpus, CorpusInput
-from ..corpus.sampling import Sampling, sample_output, sample_summary
+from ..corpus.sampling import Quota
 from ..extraction.job import Extraction
 from ..extraction.model import Model
-from ..extraction.settings import Layers, Pooling, choose_layers, require_features
+from ..extraction.settings import Layers, Pooling, choose_layers
+from ..extraction.task import Task
+from ..extraction.windows import RowChoice
 from ..images.features import FeatureInput
 from ..images.locating import ImageLocator
+from ..images.regions.conversion import Conversion
+from ..images.regions.sources import Source
+from ..images.source import image_source, needs_features
 from ..inputs.arguments import as_list, labelled
 from ..inputs.datasets import BUNDLED, Benchmarks, PairSets, gensim_data, load_benchmarks, load_norms, vocabulary
 from ..inputs.tables import TABLES
 from ..inputs.words import Norms, Words, read_words
-from ..report.files import ReportFiles
+from ..report.files import is_from_run, report_output
 from ..report.page import PooledSentences, write_report
-from ..runtime.choosing import device_for
 from ..runtime.cluster import open_cluster
-from ..sources.cache import safe_name
+from ..runtime.hardware import Hardware
+from ..runtime.threads import uses_threads
 from ..sources.models import is_built_in
-from ..stores.groups import is_store, store_output
+from ..stores.groups import VECTORS, is_store
+from ..stores.samples import SAMPLE
 from ..stores.transforms import parse_transform
-from .export import load_model
+from .export import export_model
+from .features import choose_detector
 from .loading import check_labels
+from .models import require_features
+from .sample import Sampling, sample_summary
 from .score import load_for_scoring
 from .supply import FeatureSupply
 
@@ -85,7 +93,8 @@ def _load_models(
     loaded = {}
     for entry in entries:
         model = load(entry.name)
-        require_features(model.manifest, has_features)
+        if model.manifest.region_input and not has_features:
+            raise needs_features(model.manifest.origin.name)
         modality = pooling.modality if model.manifest.region_input else "lang"
         loaded[entry.label] = model, replace(pooling, layers=choose_layers(layers, model.manifest), modality=modality)
     if loaded and not any(own.modality == pooling.modality for _, own in loaded.values()):
@@ -94,7 +103,7 @@ def _load_models(
 
 
 def _sample(sampling: Sampling, output: Output, pair_sets: PairSets) -> Corpus:
-    if not is_current(output, sampling.changes):
+    if not output.is_current(sampling.job):
         sampling.write(output, pair_sets)
         log.info("%s", as_table(sample_summary(output.path)).rstrip())
     elif sampling.images:
@@ -102,6 +111,7 @@ def _sample(sampling: Sampling, output: Output, pair_sets: PairSets) -> Corpus:
     return Corpus(output.path)
 
 
+@uses_threads
 def run(
     corpus: CorpusInput | None = None,
     models: PathLike | Sequence[PathLike] = "bert",
@@ -151,52 +161,54 @@ def run(
     per_word = (2 if is_demo else 100) if per_word is None else per_word
     entries = [_Entry.parse(model) for model in as_list(models) or ["bert"]]
     stores = _store_paths(entries, folder)
-    # The report only restates the stores, so it follows them without --overwrite.
-    page = ReportFiles(folder / "report.html", overwrite=True)
+    # Its own report only restates the stores, so `run` lets that follow them without --overwrite.
+    page = report_output(folder / "report.html", overwrite or is_from_run(folder / "report.html", transform))
+    replace(page, overwrite=True).check()
+    hardware = Hardware(device, precision, threads)
     parse_transform(transform)
     pair_sets = load_benchmarks(benchmarks, complete=words is None)
     targets, ratings = vocabulary(pair_sets) if words is None else read_words(words), load_norms(norms)
     scored = {e.label: load_for_scoring(e.name, pair_sets, transform)[0] for e in entries if e.is_vectors}
     to_run = [entry for entry in entries if not entry.is_vectors]
-    load = partial(
-        load_model,
-        checkpoint=checkpoint,
-        random_weights=random_weights,
-        device=device,
-        precision=precision,
-        threads=threads,
-    )
     if checkpoint and len(to_run) != 1:
         raise GroundvecError(
             "--checkpoint serves one model. Export each with `groundvec export`, and pass the folders."
         )
+
+    def load(name: PathLike) -> Model:
+        return Model(export_model(name, checkpoint=checkpoint, random_weights=random_weights), hardware)
+
+    def convert(sources: list[Source]) -> Conversion:
+        is_random = random_weights and not detector
+        return Conversion(sources, dtype, choose_detector(sources, detector, is_random, Hardware(device), ray))
+
     loaded = _load_models(to_run, load, layers, Pooling((), subwords, contexts, modality), bool(as_list(features)))
     labels = list(loaded)
 
-    supply = FeatureSupply(features, folder, overwrite, dtype, detector, random_weights, device, ray)
+    supply = FeatureSupply(features, folder, overwrite, convert)
     photos = [existing(images)] if images else supply.photo_paths
-    sampling = Sampling(reader, targets, per_word, None if in_order else seed, supply.index, skip_missing_images)
-    sample = _sample(sampling, sample_output(folder / "sample.parquet", overwrite, reader.paths), pair_sets)
+    sampling = Sampling(reader, targets, Quota(per_word, None if in_order else seed), supply.index, skip_missing_images)
+    sample = _sample(sampling, Output(folder / "sample.parquet", SAMPLE, overwrite, reader.paths), pair_sets)
     shown = PooledSentences.read(sample, photos)
     if regions := supply.features_for(shown.rows, skip_missing_images):
         # Photos can turn out to be unreadable or empty after they were drawn.
         usable = ImageLocator(regions.index, Matcher(targets), skip_missing_images).usable(shown.rows)
         shown = replace(shown, rows=usable.drop("position"))
 
-    with open_cluster(ray if loaded else False, device_for(device, precision)) as cluster:
+    with open_cluster(ray if loaded else False, hardware.wanted_device) as cluster:
         # Every job is checked before any runs, and each is dropped once done, with its weights.
         jobs = []
         for label in labels:
             model, pooling = loaded.pop(label)
-            job = Extraction(model, sample, targets, pooling, regions, skip_missing_images, cluster=cluster)
-            store = store_output(stores[label], "vectors", overwrite, reader.paths)
-            if not is_current(store, job.changes):
+            task = Task(model, Matcher(targets), pooling, image_source(model.manifest, regions))
+            job = Extraction.of(task, RowChoice(sample, regions, skip_missing_images), cluster)
+            if not job.is_current(store := Output(stores[label], VECTORS, overwrite, reader.paths)):
                 jobs.append(partial(job.run, store))
         while jobs:
             jobs.pop(0)()
     scored |= {label: load_for_scoring(stores[label], pair_sets, transform)[0] for label in labels}
     vectors = [replace(scored[entry.label], label=entry.label) for entry in entries]
-    best = write_report(page, vectors, pair_sets, ratings, shown, seed, keep_if_current=True)
+    best = write_report(page, vectors, pair_sets, ratings, shown, seed, command="run")
     if is_demo:
         log.info(_DEMO_NOTE)
     return best

@@ -5,6 +5,7 @@ import polars as pl
 from ...choices import PairRule
 from ..inputs.datasets import Benchmarks, PairSets, load_benchmarks, load_norms, vocabulary
 from ..inputs.words import Norms
+from ..runtime.threads import uses_threads
 from ..scoring.comparison import compare, rated_pairs
 from ..scoring.presenting import annotated
 from ..stores.transforms import parse_transform
@@ -18,6 +19,7 @@ def load_for_scoring(vectors: ManyVectors, pair_sets: PairSets, transform: str |
     return [model.transformed(transform) for model in load_many(vectors, wanted)]
 
 
+@uses_threads
 def score(
     vectors: ManyVectors,
     benchmarks: Benchmarks = None,

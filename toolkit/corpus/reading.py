@@ -11,7 +11,7 @@ import polars as pl
 
 from ...choices import Split, check_choice
 from ...errors import GroundvecError
-from ..artifacts.identity import file_fingerprint, fingerprint
+from ..artifacts.identity import Watch, fingerprint, remembered_digests
 from ..artifacts.paths import PathLike, existing, extension, stem
 from ..inputs.arguments import as_list, labelled
 from ..inputs.image_ids import caption_image
@@ -112,6 +112,7 @@ class Corpus:
                 label, path = labelled(part)
                 self._parts.append(_File(existing(path), label, self._columns, split))
         self.paths = [part.path for part in self._parts if isinstance(part, _File)]
+        self.watch = Watch.of(self.paths)
         self.name = ", ".join(map(str, self.paths)) or "the corpus"
 
     def chunks(self) -> Iterator[pl.DataFrame]:
@@ -137,7 +138,7 @@ class Corpus:
     def fingerprint(self) -> str:
         """Of the files and of how they are read, which is quicker than reading them."""
         parts = [
-            [file_fingerprint(part.path), part.label or stem(part.path)]
+            [remembered_digests([part.path], "sha256")[0], part.label or stem(part.path)]
             if isinstance(part, _File)
             else part.write_json()
             for part in self._parts

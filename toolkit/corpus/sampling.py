@@ -1,29 +1,19 @@
 """Draws a quota of rows for each word, in one pass over a corpus."""
 
-import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from ...errors import GroundvecError
-from ..artifacts.identity import fingerprint
-from ..artifacts.outputs import Output
-from ..artifacts.resuming import Job, differences
-from ..console.progress import ProgressBar, log
-from ..images.features import ImageIndex
-from ..images.locating import ImageLocator
+from ..console.progress import ProgressBar
 from ..inputs.datasets import PairSets
-from ..runtime.machine import prefetched
+from ..runtime.threads import prefetched
 from .matching import Matcher, no_word_error
 from .reading import SCHEMA, Corpus
-
-_METADATA_KEY = "groundvec"
 
 
 def row_hashes(numbers: np.ndarray, seed: int) -> np.ndarray:
@@ -97,80 +87,30 @@ def describe_sample(
     return pl.DataFrame([*lines, line("total", rows, set().union(*found.values()), sum(totals.values()) or None)])
 
 
-def _digest(rows: pl.DataFrame) -> str:
-    return fingerprint(rows.select(pl.all().fill_null("").str.join("\0")).row(0))
-
-
-def sample_record(path: Path) -> dict[str, Any] | None:
-    """What a sample's file says of itself, or None if the file is no sample or its rows were edited."""
-    try:
-        record = json.loads(pl.read_parquet_metadata(path)[_METADATA_KEY])
-        return record if record["rows"] == _digest(pl.read_parquet(path, glob=False)) else None
-    except (pl.exceptions.PolarsError, OSError, KeyError, ValueError):
-        return None
-
-
-def sample_summary(path: Path) -> pl.DataFrame:
-    """`describe_sample` of a sample's file, as it was drawn."""
-    return pl.DataFrame((sample_record(path) or {})["summary"])
-
-
-def warn_if_drawn_for_others(corpus: Corpus, words: list[str]) -> None:
-    for path in corpus.paths:
-        if (record := sample_record(path)) and record["job"]["words"] != fingerprint(words):
-            log.warning("%s was drawn for other words than the default ones. Pass the same --words or -b here.", path)
-
-
-def sample_output(path: Path, overwrite: bool, inputs: Iterable[Path]) -> Output:
-    return Output(path, overwrite, lambda found: [] if sample_record(found) else [found], inputs)
-
-
 @dataclass(frozen=True)
-class Sampling:
-    """A `sample` command whose inputs are known, so that `run` can ask whether a sample is current."""
-
-    corpus: Corpus
-    words: list[str]
+class Quota:
     per_word: int
     seed: int | None  # None for the corpus's own order
-    images: ImageIndex
-    skip_missing_images: bool
 
-    @cached_property
-    def job(self) -> Job:
-        # Features change which rows are drawn only by dropping some.
-        dropping = [(tie, keys, (counts > 0).tolist()) for tie, keys, counts in self.images if self.skip_missing_images]
-        settings = {"per_word": self.per_word, "seed": self.seed, "features": fingerprint(dropping)}
-        return {"corpus": self.corpus.fingerprint(), "words": fingerprint(self.words)} | settings
-
-    def changes(self, path: Path) -> list[str]:
-        return differences(self.job, (sample_record(path) or {})["job"])
-
-    def draw(self) -> tuple[pl.DataFrame, dict[str, int]]:
-        """The sample, and the corpus's rows per source."""
+    def __post_init__(self) -> None:
         if self.per_word < 1:
             raise GroundvecError(f"--per-word must be 1 or more, not {self.per_word}.")
-        matcher, quotas, totals, read = Matcher(self.words), _Quotas(len(self.words), self.per_word), Counter[str](), 0
-        locator = ImageLocator(self.images, matcher, self.skip_missing_images) if self.images else None
-        with ProgressBar("Sampling", None, "rows") as bar:
-            for chunk in prefetched(self.corpus.chunks()):
-                numbers = np.arange(read, read := read + chunk.height, dtype=np.uint64)
-                totals.update(dict(chunk.group_by("source", maintain_order=True).len().iter_rows()))
-                chunk = chunk.with_columns(key=numbers if self.seed is None else row_hashes(numbers, self.seed))
-                chunk = locator.usable(chunk).drop("position") if locator else chunk
-                quotas.offer(chunk, matcher.find(chunk["text"]))
-                bar.update(read)
-        if locator:
-            locator.report_skipped()
-        if not (rows := quotas.prune()).height:
-            raise no_word_error(len(self.words), self.corpus.name, locator is not None)
-        return rows, totals
 
-    def write(self, output: Output, pair_sets: PairSets) -> pl.DataFrame:
-        rows, totals = self.draw()
-        summary = describe_sample(rows, self.words, pair_sets, totals).to_dicts()
-        record = {"format_version": 1, "job": self.job, "corpus_rows": totals, "summary": summary}
-        record["rows"] = _digest(rows)
-        with output.staged() as staging, staging.path.open("wb") as file:
-            rows.write_parquet(file, metadata={_METADATA_KEY: json.dumps(record)})
-        return rows
+
+def draw(
+    corpus: Corpus, matcher: Matcher, quota: Quota, usable: Callable[[pl.DataFrame], pl.DataFrame] | None = None
+) -> tuple[pl.DataFrame, dict[str, int]]:
+    """The sample, from the rows that `usable` keeps of each chunk, and the corpus's rows per source."""
+    quotas, totals, read = _Quotas(len(matcher.words), quota.per_word), Counter[str](), 0
+    with ProgressBar("Sampling", None, "rows") as bar:
+        for chunk in prefetched(corpus.chunks()):
+            numbers = np.arange(read, read := read + chunk.height, dtype=np.uint64)
+            totals.update(dict(chunk.group_by("source", maintain_order=True).len().iter_rows()))
+            chunk = chunk.with_columns(key=numbers if quota.seed is None else row_hashes(numbers, quota.seed))
+            chunk = usable(chunk).select(chunk.columns) if usable else chunk
+            quotas.offer(chunk, matcher.find(chunk["text"]))
+            bar.update(read)
+    corpus.watch.check()
+    if not (rows := quotas.prune()).height:
+        raise no_word_error(len(matcher.words), corpus.name, usable is not None)
+    return rows, dict(totals)

@@ -5,11 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from ...export.encoder import RegionInput
 from ...export.manifest import Framing
+from ..images.source import ImageSource, Inputs
 from .planning import Plan
 
-Inputs = dict[str, np.ndarray]
 _FREE_PADDING = 1024  # tokens that cost a GPU about what one more batch does
 
 
@@ -49,21 +48,7 @@ def text_inputs(pieces: np.ndarray, starts: np.ndarray, lengths: np.ndarray, fra
     }
 
 
-def region_inputs(features: np.ndarray, boxes: np.ndarray, count: int, image: RegionInput) -> Inputs:
-    """Images of `count` regions each. The graph adds the global region's feature; its box is added here."""
-    boxes = boxes.reshape(-1, count, 4)
-    if image.global_region:
-        boxes = np.insert(boxes, 0 if image.global_region == "first" else count, (0, 0, 1, 1), axis=1)
-    areas = (boxes[..., 2:3] - boxes[..., 0:1]) * (boxes[..., 3:4] - boxes[..., 1:2])
-    return {
-        "features": features.reshape(len(boxes), count, -1),
-        "boxes": np.concatenate([boxes, areas], axis=2)[..., : image.box_width].reshape(-1, image.box_width),
-        "region_shares": np.full((1, count), 1 / count, np.float32),
-        "region_shape": np.array([*boxes.shape[:2], -1]),
-    }
-
-
-def pooling_inputs(plan: Plan, units: slice, modality: str, image: RegionInput | None) -> Inputs:
+def pooling_inputs(plan: Plan, units: slice, modality: str, images: ImageSource | None) -> Inputs:
     """Which rows the graph gathers, and the `bounds` of each occurrence among them."""
     occurrences = plan.occurrence_bounds[units.start : units.stop + 1]
     owners = np.repeat(np.arange(len(occurrences) - 1), np.diff(occurrences))
@@ -73,9 +58,9 @@ def pooling_inputs(plan: Plan, units: slice, modality: str, image: RegionInput |
         "text_rows": np.repeat(owners * length, np.diff(bounds)) + plan.places[bounds[0] : bounds[-1]],
         "bounds": np.arange(len(bounds)) if modality == "vis" else bounds - bounds[0],
     }
-    if image:
-        rows = int(plan.unit_regions[units.start]) + bool(image.global_region)
-        inputs["region_rows"] = owners * rows + (rows - 1) * (image.global_region == "last")
+    if images:
+        rows = int(plan.unit_image_states[units.start])
+        inputs["region_rows"] = owners * rows + images.whole_image_state(rows)
         inputs["region_shape"] = np.array([len(occurrences) - 1, rows, -1])
         inputs["pair_lengths"] = plan.unit_lengths[units] + rows
     return inputs

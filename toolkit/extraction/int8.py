@@ -1,22 +1,26 @@
 """Calibrates a model's 8-bit weights on a fixed input, and refuses a model that they would damage."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from tokenizers import Tokenizer
 
 from ...errors import GroundvecError
 from ...export.builder import Graph
-from ...export.manifest import TOKENIZER_FILE, Manifest, read_record, write_record
+from ...export.manifest import Manifest, read_record, write_record
 from ...export.portable import output_name
 from ...export.quantize import calibration_graph, quantize
+from ...export.tokenizer import load_tokenizer
 from ...export.weights import Weights
+from ..artifacts.identity import Watch
+from ..artifacts.outputs import Output
+from ..artifacts.paths import cache_home
 from ..console.progress import log
+from ..images.source import region_inputs
 from ..runtime.machine import usable_cores
 from ..runtime.sessions import cpu_session
-from ..sources.cache import cache_home, cached
-from .batches import region_inputs
+from ..sources.exported import EXPORTED, write_export
 
 # The least mean cosine between a token's centred states in int8 and in fp32, at any layer.
 LEAST_AGREEMENT = 0.99
@@ -26,7 +30,7 @@ Feed = dict[str, np.ndarray]
 
 def _feeds(manifest: Manifest, folder: Path) -> Iterator[Feed]:
     """Sentences that come with groundvec, so every shard calibrates alike, with seeded sparse features if needed."""
-    tokenizer, framing = Tokenizer.from_file(str(folder / TOKENIZER_FILE)), manifest.framing
+    tokenizer, framing = load_tokenizer(folder), manifest.framing
     random = np.random.default_rng(0)
     room = framing.max_length - len(framing.prefix) - len(framing.suffix)
     for line in Path(__file__).with_name("calibration.txt").read_text(encoding="utf-8").splitlines():
@@ -70,12 +74,13 @@ def _calibrate(manifest: Manifest, weights: Weights, folder: Path) -> None:
     write_record(folder, "int8 weights", {"tensors": quantized.index, "agreement": agreement})
 
 
-def int8_weights(manifest: Manifest, weights: Weights) -> Weights:
+def int8_weights(manifest: Manifest, weights: Weights, watch: Watch) -> Weights:
     name = manifest.origin.name
     if not manifest.encoder:
         raise GroundvecError(f"int8 is not available for {name}, which is a traced model. Use --precision fp32.")
     path = cache_home() / f"int8-{_RECIPE}" / manifest.fingerprint
-    record = read_record(cached(path, lambda folder: _calibrate(manifest, weights, folder)), "int8 weights")
+    write_export(Output(path, EXPORTED), partial(_calibrate, manifest, weights), watch, is_cached=True)
+    record = read_record(path, "int8 weights")
     worst = int(np.argmin(record["agreement"]))
     if not record["agreement"][worst] >= LEAST_AGREEMENT:
         raise GroundvecError(

@@ -1,87 +1,132 @@
-"""A loaded model, which can be used for any number of jobs."""
+"""A loaded model, which any number of jobs and threads can use."""
 
-from collections import OrderedDict
-from collections.abc import Callable
-from functools import cached_property
+import json
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from ...choices import DeviceName, Precision
+from ...choices import Precision
 from ...errors import NonFiniteError
-from ...export.graphs import Request, derive_graphs
+from ...export.graphs import Graphs, Request, derive_graphs
 from ...export.manifest import Manifest
 from ...export.weights import Weights
+from ..artifacts.identity import Watch
 from ..console.progress import log
-from ..images.features import Features
-from ..runtime.choosing import device_for, open_device, precision_on
-from ..runtime.device import Device
+from ..runtime.choosing import open_device
+from ..runtime.device import Device, Session
+from ..runtime.hardware import Hardware
+from ..sources.exported import checked_export
 from .planning import Planner
-from .running import Runner
-from .settings import Pooling
 
 T = TypeVar("T")
-_RUNNERS_KEPT = 3  # each holds a copy of the weights
+_REQUESTS_KEPT = 3  # each holds a copy of the weights
+
+
+@dataclass(frozen=True)
+class LoadedGraphs:
+    graphs: Graphs
+    sessions: dict[str, Session]  # "main", and each stage
 
 
 class Model:
     """An exported model for one device and precision. Its sessions are made on first use, and kept."""
 
-    def __init__(
-        self, folder: Path, device: DeviceName = "auto", precision: Precision = "auto", threads: int | None = None
-    ) -> None:
-        self.folder = folder.resolve()
+    def __init__(self, folder: Path, hardware: Hardware) -> None:
+        self.folder, self.hardware = folder.resolve(), hardware
+        self.watch = checked_export(self.folder)
         self.manifest = Manifest.load(folder)
-        self.device_name, self.requested_precision, self._threads = device_for(device, precision), precision, threads
         self._overflowed = False
-        self._runners: OrderedDict[tuple[Request, bool], Runner] = OrderedDict()
+        self._trace: Path | None = None
+        self._loaded: dict[tuple[Request, bool], LoadedGraphs] = {}  # the last used is the last
+        self._lock = threading.Lock()
 
     def __repr__(self) -> str:
         return f"Model({self.manifest.origin.name!r}, layers 0 to {self.manifest.layers[-1]})"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.watch.check()
+        return kept_model, (self.folder, self.hardware)
+
     @cached_property
     def device(self) -> Device:
-        return open_device(self.device_name, self._threads)
+        return open_device(self.hardware)
 
     @cached_property
     def planner(self) -> Planner:
         return Planner(self.folder, self.manifest.framing)
 
-    def precision_on(self, device: str) -> str:
-        return "fp32" if self._overflowed else precision_on(device, self.requested_precision)
+    def precision_on(self, device: str) -> Precision:
+        return "fp32" if self._overflowed else self.hardware.precision_on(device)
 
     def widen(self) -> None:
         """From now on run in fp32, if the precision was left to us."""
-        self._overflowed = self.requested_precision == "auto"
+        self._overflowed = self.hardware.precision == "auto"
 
-    def retrying_in_fp32(self, job: Callable[[], T], device: str) -> T:
+    def running(self, job: Callable[[], T], device: str) -> T:
+        """The job's result, on a second try in fp32 if it overflows in a precision that we chose."""
+        name, is_half = self.manifest.origin.name, self.precision_on(device) == "fp16"
+        self.watch.check()
         try:
-            return job()
-        except NonFiniteError:
-            if self.requested_precision != "auto" or self.precision_on(device) != "fp16":
-                raise
-        log.warning("%s overflows in fp16, so it starts again in fp32.", self.manifest.origin.name)
+            result = job()
+        except NonFiniteError as error:
+            if not (is_half and self.hardware.precision == "auto"):
+                advice = " Use --precision fp32." if is_half else ""
+                raise NonFiniteError(f"{name} gave a state that is infinite or NaN.{advice}") from error
+        else:
+            self.watch.check()
+            return result
+        log.warning("%s overflows in fp16, so it starts again in fp32.", name)
         self.widen()
-        return job()
+        return self.running(job, device)
 
-    def runner(
-        self, pooling: Pooling, features: Features | None, split_batches: bool = False, trace: Path | None = None
-    ) -> Runner:
-        """`split_batches` spreads each batch over the cores, for a job too small to give each core its own."""
-        precision = self.precision_on(self.device.name)
-        feature_type = features.dtype.name if features and self.manifest.region_input else "float32"
-        request = Request(pooling.layers, precision, pooling.modality, feature_type, self.device.name == "cuda")
-        key = request, split_batches and self.device.workers > 1
-        if trace or key not in self._runners:
-            weights = Weights(self.folder, self.manifest.tensors)
-            if precision == "int8":
-                from .int8 import int8_weights
+    def _open(self, request: Request, split_batches: bool) -> LoadedGraphs:
+        weights = Weights(self.folder, self.manifest.tensors)
+        if request.precision == "int8":
+            from .int8 import int8_weights
 
-                weights = int8_weights(self.manifest, weights)
-            runner = Runner(self.manifest, derive_graphs(self.manifest, weights, request), self.device, key[1], trace)
-            if trace:
-                return runner
-            self._runners[key] = runner
-        self._runners.move_to_end(key)
-        while len(self._runners) > _RUNNERS_KEPT:
-            self._runners.popitem(last=False)
-        return self._runners[key]
+            weights = int8_weights(self.manifest, weights, self.watch)
+        graphs = derive_graphs(self.manifest, weights, request)
+        parts = {"main": graphs.main} | {name: stage.graph for name, stage in graphs.stages.items()}
+        traces = {name: self._trace and self._trace / name for name in parts}
+        sessions = {name: self.device.open(graph, split_batches, traces[name]) for name, graph in parts.items()}
+        return LoadedGraphs(graphs, sessions)
+
+    def load(self, request: Request, split_batches: bool) -> LoadedGraphs:
+        key = request, split_batches
+        with self._lock:
+            loaded = self._loaded[key] = self._loaded.pop(key) if key in self._loaded else self._open(*key)
+            if len(self._loaded) > _REQUESTS_KEPT:
+                del self._loaded[next(iter(self._loaded))]
+            return loaded
+
+    def release(self) -> None:
+        """Gives the device's memory back. A session's memory only ever grows, so the sessions are closed."""
+        with self._lock:
+            self._loaded.clear()
+        self.device.release()
+
+    @contextmanager
+    def traced(self, path: Path) -> Iterator["Model"]:
+        """A copy with sessions of its own, whose trace goes to `path` in the end."""
+        with tempfile.TemporaryDirectory() as folder:
+            model = Model(self.folder, self.hardware)
+            model._trace = Path(folder)
+            yield model
+            sessions = [session for loaded in model._loaded.values() for session in loaded.sessions.values()]
+            traces = [json.loads(Path(session.runtime.end_profiling()).read_bytes()) for session in sessions]
+            path.write_text(json.dumps([event for trace in traces for event in trace]), encoding="utf-8")
+
+
+@lru_cache(maxsize=1)
+def _model(folder: Path, hardware: Hardware, watch: Watch) -> Model:
+    return Model(folder, hardware)
+
+
+def kept_model(folder: Path, hardware: Hardware) -> Model:
+    """The model of the last call again, unless its folder has changed since."""
+    return _model(folder.resolve(), hardware, checked_export(folder.resolve()))

@@ -1,32 +1,45 @@
 """Turns a window of rows into the distinct inputs to run, and the pieces to pool from each."""
 
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from tokenizers import Tokenizer
 
-from ...export.manifest import TOKENIZER_FILE, Framing
+from ...export.manifest import Framing
 from ..corpus.matching import Matcher
+from ..images.source import ImageSource
+from .pieces import Splitter, bounds_of, ranges, text_starts
 
 
-def bounds_of(lengths: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+@dataclass(frozen=True)
+class Window:
+    """`rows` have `text`, perhaps the `position` of an image, and perhaps the one `word` to pool."""
+
+    rows: pl.DataFrame
+    share: tuple[float, float]  # of the corpus that lies before its start, and before its end
 
 
-def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The ranges [start, start + length), end to end."""
-    bounds = bounds_of(lengths)
-    return np.repeat(starts - bounds[:-1], lengths) + np.arange(bounds[-1])
+class Distinct(NamedTuple):
+    """The distinct texts or images of some units, by size. `owners` says which one each unit has."""
+
+    sizes: np.ndarray
+    places: np.ndarray
+    owners: np.ndarray
+
+
+def distinct(sizes: np.ndarray, places: np.ndarray) -> Distinct:
+    keys, owners = np.unique(sizes << 40 | places, return_inverse=True)
+    return Distinct(keys >> 40, keys & (1 << 40) - 1, owners)
 
 
 @dataclass(frozen=True)
 class Plan:
     """A *segment* is a sentence, or a stretch of one that is too long. A *unit* is a segment with its image, if any.
 
-    Units are sorted by region count and length, so that a batch is a run of them. Each has its occurrences
+    Units are sorted by their image's size and their length, so that a batch is a run of them. Each has its occurrences
     together, and each occurrence its pieces.
     """
 
@@ -34,40 +47,37 @@ class Plan:
     unit_starts: np.ndarray  # in `pieces`
     unit_lengths: np.ndarray  # special tokens included
     unit_images: np.ndarray  # positions in the features
-    unit_regions: np.ndarray
+    unit_image_states: np.ndarray
+    unit_shares: np.ndarray  # of the whole job that is done after each
     occurrence_bounds: np.ndarray  # per unit
-    occurrences: (
-        pl.DataFrame
-    )  # `rows` of the window that it stands for, their number as `weight`, `word`, `start`, `stop`
+    occurrences: pl.DataFrame  # `word`, `start`, `stop`, and as `weight` the number of rows that each stands for
     place_bounds: np.ndarray  # per occurrence
     places: np.ndarray  # of the pieces to pool, in their unit's input
+    window_units: int  # which a part of the plan keeps, like the next
     skipped: int
 
     def __len__(self) -> int:
         return len(self.unit_starts)
+
+    @cached_property
+    def images(self) -> Distinct:
+        return distinct(self.unit_image_states, self.unit_images)
+
+    def part(self, start: int, stop: int) -> "Plan":
+        units = {name: value[start:stop] for name, value in vars(self).items() if name.startswith("unit_")}
+        return replace(self, occurrence_bounds=self.occurrence_bounds[start : stop + 1], **units)
 
 
 class Planner:
     def __init__(self, folder: Path, framing: Framing) -> None:
         self._framing = framing
         self._specials = len(framing.prefix) + len(framing.suffix)
-        self._tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
-        self._tokenizer.encode_special_tokens = True  # "[MASK]" in a corpus is text
-
-    def _tokenize(self, texts: pl.Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """All ids, their (start, stop) in their sentence, and each sentence's bounds among them."""
-        encodings = self._tokenizer.encode_batch(texts.to_list(), add_special_tokens=False)
-        bounds = bounds_of(np.fromiter(map(len, encodings), np.int64, len(encodings)))
-        ids = np.fromiter(chain.from_iterable(encoding.ids for encoding in encodings), np.int64, bounds[-1])
-        pairs = chain.from_iterable(encoding.offsets for encoding in encodings)
-        return ids, np.fromiter(chain.from_iterable(pairs), np.int64, 2 * bounds[-1]).reshape(-1, 2), bounds
+        self._splitter = Splitter(folder)
 
     def _align(self, texts: pl.Series, found: pl.DataFrame) -> tuple[np.ndarray, np.ndarray, pl.DataFrame]:
         """All ids, the pieces of each occurrence end to end, and `found` with where to look for those."""
-        ids, offsets, bounds = self._tokenize(texts)
-        row = found["row"].to_numpy()
-        base = bounds_of(texts.str.len_chars().to_numpy() + 1)
-        offsets += np.repeat(base[:-1], np.diff(bounds))[:, None]
+        ids, offsets, bounds = self._splitter.split(texts)
+        row, base = found["row"].to_numpy(), text_starts(texts)
         start, stop = found["start"].to_numpy() + base[row], found["stop"].to_numpy() + base[row]
         # Offsets are nearly sorted. Their envelopes give a range of candidates, which the exact test then thins.
         low = np.searchsorted(np.maximum.accumulate(offsets[:, 1]), start, "right")
@@ -98,15 +108,14 @@ class Planner:
         holds_it = (start <= first) & (last < start + length)
         return np.where(holds_it, start, np.clip(first, begin, end - length)), length
 
-    def plan(self, rows: pl.DataFrame, matcher: Matcher, subwords: str) -> Plan:
-        """`rows` have `text`, perhaps `position` and `regions` of an image, and perhaps the one `word` to pool."""
-        absent = [pl.lit(0, pl.Int64).alias(name) for name in ("position", "regions") if name not in rows.columns]
-        rows = rows.with_columns(absent)
-        inputs = (
-            rows.with_row_index("rows")
-            .group_by(rows.columns, maintain_order=True)
-            .agg("rows", weight=pl.len().cast(pl.Int64))
-        )
+    def plan(self, window: Window, matcher: Matcher, subwords: str, images: ImageSource | None) -> Plan:
+        """If the rows are numbered as `sentence`, each occurrence lists the sentences that it stands for."""
+        rows, listed = window.rows, {"sentence"}.intersection(window.rows.columns)
+        if images:
+            rows = rows.with_columns(regions=images.states(rows["position"].to_numpy()))
+        else:
+            rows = rows.with_columns(position=pl.lit(0, pl.Int64), regions=pl.lit(0, pl.Int64))
+        inputs = rows.group_by(pl.exclude("sentence"), maintain_order=True).agg(*listed, weight=pl.len().cast(pl.Int64))
         texts = inputs["text"].unique(maintain_order=True)
         ids, pieces, found = self._align(texts, matcher.find(texts))
         inputs = inputs.join(
@@ -125,15 +134,18 @@ class Planner:
         first, counts = column["first"], column["pieces"]
         if subwords in ("first", "last"):
             first, counts = first + (counts - 1) * (subwords == "last"), np.ones_like(counts)
+        lengths = column["length"][units] + self._specials
         return Plan(
             pieces=ids,
             unit_starts=column["segment"][units],
-            unit_lengths=column["length"][units] + self._specials,
+            unit_lengths=lengths,
             unit_images=column["position"][units],
-            unit_regions=column["regions"][units],
+            unit_image_states=column["regions"][units],
+            unit_shares=np.interp(np.cumsum(lengths), (0, lengths.sum()), window.share),
             occurrence_bounds=np.append(units, occurrences.height),
-            occurrences=occurrences.select("rows", "weight", "word", "start", "stop"),
+            occurrences=occurrences.select(*listed, "weight", "word", "start", "stop"),
             place_bounds=bounds_of(counts),
             places=pieces[ranges(first, counts)] - np.repeat(column["segment"], counts) + len(self._framing.prefix),
+            window_units=len(units),
             skipped=int(found.filter(~pl.col("usable"))["weight"].sum()),
         )

@@ -1,197 +1,121 @@
-"""Runs planned windows through a model's graphs, and pools pieces into occurrences."""
+"""Runs plans through a model's graphs, a batch at a time, and pools pieces into occurrences."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import dataclass, field
-from itertools import pairwise
-from pathlib import Path
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
-from ...errors import NonFiniteError
-from ...export.graphs import Graphs
-from ...export.manifest import Manifest
 from ..console.progress import Timings
-from ..runtime.device import Array, Device
-from .batches import Inputs, cut, pooling_inputs, region_inputs, text_inputs
-from .planning import Plan, bounds_of, ranges
-from .settings import Pooling, reduction
-
-
-def _distinct(sizes: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The distinct (size, place) pairs, by size: their sizes, their places, and which one each given pair is."""
-    keys, owner = np.unique(sizes << 40 | places, return_inverse=True)
-    return keys >> 40, keys & (1 << 40) - 1, owner
-
-
-def images_of(plan: Plan, first: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The distinct images of the units from `first` on: their region counts, their positions, and each unit's."""
-    return _distinct(plan.unit_regions[first:], plan.unit_images[first:])
+from ..images.source import ImageBatches, Inputs
+from ..runtime.device import Array
+from .batches import cut, pooling_inputs, text_inputs
+from .pieces import bounds_of, ranges
+from .planning import Plan, distinct
+from .settings import reduction
+from .task import Task
 
 
 @dataclass(frozen=True)
-class Window:
-    """A plan, from its `first` unit on, with the features and boxes of `images_of` those units."""
+class Batch:
+    """A run of a plan's units. `pooled` is their occurrences as (occurrence, layer, dim), on the device."""
 
     plan: Plan
-    first: int = 0
-    regions: tuple[np.ndarray, np.ndarray] | None = None
-
-
-@dataclass(frozen=True)
-class Step:
-    """One batch's occurrences as (occurrence, layer, dim) on the device. A window ends with a step that has none."""
-
-    window: Window
     units: slice
-    pooled: Array | None = None
+    pooled: Array
 
     @property
-    def occurrences(self) -> slice:
-        return slice(*self.window.plan.occurrence_bounds[[self.units.start, self.units.stop]].tolist())
+    def occurrences(self) -> pl.DataFrame:
+        bounds = self.plan.occurrence_bounds
+        return self.plan.occurrences[bounds[self.units.start] : bounds[self.units.stop]]
 
 
-@dataclass(frozen=True)
-class _Staged:
-    """What the text-only and image-only graphs made of the units from `first` on, and where each one's rows start."""
+class _Staged(NamedTuple):
+    """What a text-only or image-only graph made of a plan, and where each unit's rows start in that."""
 
-    first: int = 0
-    values: dict[str, Array] = field(default_factory=dict)
-    starts: dict[str, np.ndarray] = field(default_factory=dict)
+    values: dict[str, Array]
+    starts: np.ndarray
 
 
 class Runner:
-    """A model's graphs for one request, loaded on a device."""
+    """One job's use of the device. The kernels set `broken` if they meet a state that is not finite."""
 
-    def __init__(
-        self, manifest: Manifest, graphs: Graphs, device: Device, split_batches: bool, trace: Path | None = None
-    ) -> None:
-        self.manifest, self.graphs, self.device = manifest, graphs, device
-        self.split_batches = split_batches
-        parts = {"main": graphs.main} | {name: stage.graph for name, stage in graphs.stages.items()}
-        self.sessions = {
-            name: device.open(graph, split_batches, trace and trace / name) for name, graph in parts.items()
-        }
-        self._broken = device.keep(np.zeros(1, np.int32))
-
-    def check_finite(self) -> None:
-        """On a GPU this waits for the queued work, so it is not done after each batch."""
-        if self.device.fetch(self._broken)[0]:
-            self._broken = self.device.keep(np.zeros(1, np.int32))
-            advice = " Use --precision fp32." if self.graphs.dtype == np.float16 else ""
-            raise NonFiniteError(f"{self.manifest.origin.name} gave a state that is infinite or NaN.{advice}")
-
-    def _send(self, part: str, inputs: Inputs, also: tuple[str, ...] = ()) -> dict[str, Array]:
-        return self.device.send(
-            part, {name: inputs[name] for name in (*self.sessions[part].inputs, *also) if name in inputs}
-        )
-
-    def _run_stage(
-        self, part: str, rows: np.ndarray, batches: list[slice], inputs: Callable[[slice], Inputs], timings: Timings
-    ) -> tuple[dict[str, Array], np.ndarray]:
-        """Run a stage on items of so many `rows` each. Returns its outputs, and where each item starts in them."""
-        bounds = bounds_of(np.concatenate([np.full(batch.stop - batch.start, rows[batch].max()) for batch in batches]))
-        widths = self.graphs.stages[part].widths
-        values = {
-            name: self.device.scratch(name, (bounds[-1], width), self.graphs.dtype) for name, width in widths.items()
-        }
-
-        def run(batch: slice) -> None:
-            with timings.stage("inference"):
-                outputs = {
-                    name: value[int(bounds[batch.start]) : int(bounds[batch.stop])] for name, value in values.items()
-                }
-                self.device.run(self.sessions[part], self._send(part, inputs(batch)), outputs)
-
-        for _ in self._map(run, batches):
-            pass
-        return values, bounds[:-1]
+    def __init__(self, task: Task, tokens: int, broken: Array, timings: Timings) -> None:
+        self._task, self._tokens, self._broken, self._timings = task, tokens, broken, timings
+        self._device, self._framing, loaded = task.model.device, task.model.manifest.framing, task.load_graphs()
+        self._graphs, self._sessions = loaded.graphs, loaded.sessions
 
     def _map(self, function: Callable, items: Iterable) -> Generator:
-        return (function(item) for item in items) if self.split_batches else self.device.map(function, items)
+        return (function(item) for item in items) if self._task.is_small else self._device.map(function, items)
 
-    def _stage_text(
-        self, plan: Plan, units: slice, tokens: int, timings: Timings
-    ) -> tuple[dict[str, Array], np.ndarray]:
-        lengths, starts, owner = _distinct(plan.unit_lengths[units], plan.unit_starts[units])
+    def _send(self, part: str, inputs: Inputs, *also: str) -> dict[str, Array]:
+        names = *self._sessions[part].inputs, *also
+        return self._device.send(part, {name: inputs[name] for name in names if name in inputs})
 
-        def inputs(batch: slice) -> Inputs:
-            return text_inputs(plan.pieces, starts[batch], lengths[batch], self.manifest.framing)
+    def _run_stage(
+        self, part: str, rows: np.ndarray, pad: bool, inputs: Callable[[slice], Inputs], owners: np.ndarray
+    ) -> _Staged:
+        """Runs a stage on items of so many `rows` each. `owners` says which item each unit has."""
+        batches = list(cut(rows, np.zeros_like(rows), self._tokens, pad))
+        bounds = bounds_of(np.concatenate([np.full(batch.stop - batch.start, rows[batch].max()) for batch in batches]))
+        widths, dtype = self._graphs.stages[part].widths, self._graphs.dtype
+        values = {name: self._device.scratch(name, (bounds[-1], width), dtype) for name, width in widths.items()}
 
-        batches = cut(lengths, np.zeros_like(lengths), tokens, self.graphs.pads_text)
-        values, places = self._run_stage("text", lengths, list(batches), inputs, timings)
-        return values, places[owner]
+        def run(batch: slice) -> None:
+            with self._timings.stage("inference"):
+                own = slice(int(bounds[batch.start]), int(bounds[batch.stop]))
+                outputs = {name: value[own] for name, value in values.items()}
+                self._device.run(self._sessions[part], self._send(part, inputs(batch)), outputs)
 
-    def _stage_regions(
-        self, window: Window, units: slice, tokens: int, timings: Timings
-    ) -> tuple[dict[str, Array], np.ndarray]:
-        image, regions = self.manifest.region_input, window.regions
-        assert image and regions
-        all_counts, _, owners = images_of(window.plan, window.first)
-        images, owner = np.unique(owners[units.start - window.first : units.stop - window.first], return_inverse=True)
-        counts, starts = all_counts[images], bounds_of(all_counts)[images]
+        list(self._map(run, batches))
+        return _Staged(values, bounds[owners])
 
-        def inputs(batch: slice) -> Inputs:
-            rows = ranges(starts[batch], counts[batch])
-            adjacent = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] == len(rows) - 1 else rows  # saves a copy
-            return region_inputs(regions[0][adjacent], regions[1][adjacent], int(counts[batch.start]), image)
+    def _stage(self, plan: Plan, images: ImageBatches | None) -> dict[str, _Staged]:
+        """What depends on the sentence alone, or on the image alone, runs once for each distinct one."""
+        staged = {}
+        if "text" in self._graphs.stages:
+            texts = distinct(plan.unit_lengths, plan.unit_starts)
 
-        batches = cut(counts, np.zeros_like(counts), tokens, False)
-        values, places = self._run_stage("region", counts + bool(image.global_region), list(batches), inputs, timings)
-        return values, places[owner]
+            def inputs(batch: slice) -> Inputs:
+                return text_inputs(plan.pieces, texts.places[batch], texts.sizes[batch], self._framing)
 
-    def _stage(self, window: Window, units: slice, tokens: int, timings: Timings) -> _Staged:
-        staged = _Staged(units.start)
-        if "text" in self.graphs.stages:
-            values, staged.starts["text"] = self._stage_text(window.plan, units, tokens, timings)
-            staged.values.update(values)
-        if "region" in self.graphs.stages:
-            values, staged.starts["region"] = self._stage_regions(window, units, tokens, timings)
-            staged.values.update(values)
+            staged["text"] = self._run_stage("text", texts.sizes, self._graphs.pads_text, inputs, texts.owners)
+        if images and "region" in self._graphs.stages:
+            staged["region"] = self._run_stage("region", plan.images.sizes, False, images, plan.images.owners)
         return staged
 
-    def _run_batch(self, step: Step, staged: _Staged, pooling: Pooling, timings: Timings) -> Step:
-        plan, units, device = step.window.plan, step.units, self.device
-        if units.start == units.stop:
-            return step
-        with timings.stage("inference"):
-            inputs = text_inputs(plan.pieces, plan.unit_starts[units], plan.unit_lengths[units], self.manifest.framing)
-            inputs |= pooling_inputs(plan, units, pooling.modality, self.manifest.region_input)
-            for part, starts in staged.starts.items():
+    def _run_batch(self, plan: Plan, units: slice, staged: dict[str, _Staged]) -> Batch:
+        device, pooling, (layers, width) = self._device, self._task.pooling, self._task.shape
+        if not len(plan):
+            return Batch(plan, units, np.empty((0, layers, width), np.float32))
+        with self._timings.stage("inference"):
+            inputs = text_inputs(plan.pieces, plan.unit_starts[units], plan.unit_lengths[units], self._framing)
+            inputs |= pooling_inputs(plan, units, pooling.modality, self._task.images)
+            for part, (values, starts) in staged.items():
                 batch, length, _ = inputs[f"{part}_shape"]
-                index = ranges(starts[units.start - staged.first :][:batch], np.full(batch, length))
                 # Padding reads whatever row follows, which is masked, but must stay inside the buffer.
-                rows = staged.values[next(iter(self.graphs.stages[part].widths))].shape[0]
-                inputs[f"{part}_index"] = np.minimum(index, rows - 1)
-            count, layers, multiply = len(inputs["bounds"]) - 1, len(pooling.layers), pooling.modality == "mm"
+                last_row = next(iter(values.values())).shape[0] - 1
+                inputs[f"{part}_index"] = np.minimum(ranges(starts[units], np.full(batch, length)), last_row)
+            count, multiply = len(inputs["bounds"]) - 1, pooling.modality == "mm"
             rows = int(inputs["bounds"][-1]) + count * multiply
-            states = device.scratch("states", (layers * rows, self.graphs.width), self.graphs.dtype)
-            sent = self._send("main", inputs, also=("bounds",))
-            device.run(self.sessions["main"], sent | staged.values, {"states": states})
-        with timings.stage("pooling"):
-            pooled = device.scratch("pooled", (count, layers, self.graphs.width), np.float32)
+            states = device.scratch("states", (layers * rows, width), self._graphs.dtype)
+            sent = self._send("main", inputs, "bounds")
+            handed_on = {name: value for part in staged.values() for name, value in part.values.items()}
+            device.run(self._sessions["main"], sent | handed_on, {"states": states})
+        with self._timings.stage("pooling"):
+            pooled = device.scratch("pooled", (count, layers, width), np.float32)
             arguments = sent["bounds"], reduction(pooling.subwords), multiply, pooled, self._broken
-            device.launch("pool_pieces", pooled.size, states.reshape(layers, rows, self.graphs.width), *arguments)
-        return Step(step.window, units, pooled)
+            device.launch("pool_pieces", pooled.size, states.reshape(layers, rows, width), *arguments)
+        return Batch(plan, units, pooled)
 
-    def run(
-        self, windows: Iterable[Window], pooling: Pooling, tokens: int, stretches: int, timings: Timings
-    ) -> Generator[Step, None, None]:
-        """Each batch of about `tokens` tokens, in order. Workers pass from one window to the next without a pause.
+    def run(self, plans: Iterable[tuple[Plan, ImageBatches | None]]) -> Generator[Batch, None, None]:
+        """The batches in order; an empty plan has one empty batch. Workers pass from plan to plan without a pause."""
 
-        A window is staged in so many `stretches`. More than one repeats some images' work, to save memory.
-        """
+        def pending() -> Iterator[tuple[Plan, slice, dict[str, _Staged]]]:
+            for plan, images in plans:
+                staged = self._stage(plan, images) if len(plan) else {}
+                batches = list(cut(plan.unit_lengths, plan.unit_image_states, self._tokens, self._graphs.pads_text))
+                yield from ((plan, units, staged) for units in batches or [slice(0, 0)])
 
-        def steps() -> Iterator[tuple[Step, _Staged]]:
-            for window in windows:
-                plan = window.plan
-                for start, stop in pairwise(
-                    np.unique(np.linspace(window.first, len(plan), stretches + 1, dtype=int)).tolist()
-                ):
-                    staged = self._stage(window, stretch := slice(start, stop), tokens, timings)
-                    for units in cut(
-                        plan.unit_lengths[stretch], plan.unit_regions[stretch], tokens, self.graphs.pads_text
-                    ):
-                        yield Step(window, slice(start + units.start, start + units.stop)), staged
-                yield Step(window, slice(len(plan), len(plan))), _Staged()
-
-        return self._map(lambda task: self._run_batch(task[0], task[1], pooling, timings), steps())
+        return self._map(lambda arguments: self._run_batch(*arguments), pending())

@@ -8,10 +8,7 @@ from ...choices import Contexts, Modality, Subwords, check_choice
 from ...errors import GroundvecError
 from ...export.manifest import Manifest
 from ...kernels.formulas import MAX, MEAN, MIN
-from ..artifacts.paths import PathLike
-from ..images.features import Features
 from ..inputs.arguments import as_list
-from ..sources.models import MULTIMODAL
 
 Layers = str | int | Sequence[int] | None
 
@@ -49,13 +46,6 @@ class Pooling:
         for name, choices in ("subwords", Subwords), ("contexts", Contexts), ("modality", Modality):
             check_choice(name, getattr(self, name), choices)
 
-    def staged_states(self, manifest: Manifest) -> int:
-        """At most how many states of each sentence are held for a whole window. A text model holds none."""
-        if not manifest.region_input:
-            return 0
-        before_the_image = sum(layer < manifest.default_layers[0] for layer in self.layers)
-        return before_the_image + 4  # and the first joint attention's input, query, key and value
-
     def width(self, manifest: Manifest) -> int:
         """The vectors' width, if the model can be pooled in this way."""
         if self.modality == "lang":
@@ -68,27 +58,3 @@ class Pooling:
         if self.modality == "mm" and regions.width != manifest.width:
             raise GroundvecError(f"--modality mm needs streams of one width, unlike those of {manifest.origin.name}.")
         return regions.width
-
-
-def require_features(model: Manifest | PathLike, has_features: bool) -> None:
-    """A built-in name is enough to tell, which spares a download that would end in this refusal."""
-    name, multimodal = (
-        (model.origin.name, model.region_input) if isinstance(model, Manifest) else (model, model in MULTIMODAL)
-    )
-    if multimodal and not has_features:
-        raise GroundvecError(
-            f"{name} is multimodal, so it needs each caption's image. Make a store with `groundvec features`, "
-            "and pass it with --features."
-        )
-
-
-def check_features(manifest: Manifest, features: Features | None) -> None:
-    require_features(manifest, features is not None)
-    if not (image := manifest.region_input) or not features:
-        return
-    for store in features.stores:
-        if store.width != image.feature_width and store.counts.any():
-            raise GroundvecError(
-                f"{store.path} holds features of width {store.width}, but {manifest.origin.name} reads features of "
-                f"width {image.feature_width}. Use features from the detector that the model was trained with."
-            )

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...errors import GroundvecError
-from ..artifacts.identity import fingerprint
+from ..artifacts.identity import Watch, fingerprint
 from ..artifacts.paths import PathLike
 from ..inputs.arguments import as_list, labelled
-from ..stores.images import checked_regions
+from ..stores.images import Regions, checked_regions
 
 if TYPE_CHECKING:
     from ..stores.regions import RegionStore
@@ -26,6 +26,7 @@ class RegionArrays:
     """Images in memory, behind the part of a store's interface that a job uses."""
 
     path, fingerprint, random_detector, dtype = "The list of images", "", False, np.dtype(np.float32)
+    watch = Watch()
 
     def __init__(self, images: dict[str, ImageArrays]) -> None:
         self.keys = list(images)
@@ -67,18 +68,21 @@ class Features:
     def fingerprint(self) -> str:
         return fingerprint([[store.fingerprint for store in self.stores], self.ties])
 
-    def read(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The features and boxes of these images, one image after another, in the order asked."""
-        counts = self.counts[positions]
-        starts = np.cumsum(counts) - counts
-        features = np.empty((counts.sum(), self.stores[0].width), self.dtype)
-        boxes = np.empty((len(features), 4), np.float32)
+    @property
+    def random_detector(self) -> bool:
+        return any(store.random_detector for store in self.stores)
+
+    @property
+    def watch(self) -> Watch:
+        return sum((store.watch for store in self.stores), Watch())
+
+    def read_into(self, positions: np.ndarray, places: np.ndarray, regions: Regions) -> None:
+        """Copies each of these images' rows to its place in `regions`."""
         first = 0
         for store in self.stores:
             own = (positions >= first) & (positions < first + len(store.keys))
-            store.read_into(positions[own] - first, starts[own], features, boxes)
+            store.read_into(positions[own] - first, places[own], *regions)
             first += len(store.keys)
-        return features, boxes
 
 
 def open_features(arguments: FeatureInput) -> Features | None:

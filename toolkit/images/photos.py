@@ -1,7 +1,7 @@
 """Photos as people have them, in folders and zips, decoded to 8-bit colour."""
 
 import io
-import warnings
+import os
 import zlib
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,9 +12,11 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ...errors import GroundvecError, first_line
+from ..artifacts.identity import fingerprint, remembered_digests
 from ..inputs.image_ids import image_key
 from ..inputs.text import members
 from ..runtime import limits
+from ..runtime.threads import quietly
 from ..sources.downloads import open_zip
 
 _EXTENSIONS = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff")
@@ -39,25 +41,34 @@ class Photo:
     def key(self) -> str:
         return image_key(self.member or self.path.name)
 
+    def _entry(self) -> Any:
+        return _archive(self.path, self.path.stat().st_mtime_ns).getinfo(self.member)
+
     def content(self) -> bytes:
-        archive = _archive(self.path, self.path.stat().st_mtime_ns) if self.member else None
-        size = archive.getinfo(self.member).file_size if archive else self.path.stat().st_size
+        size = self._entry().file_size if self.member else self.path.stat().st_size
         limits.check_limit(size, limits.LOADED_BYTES, self, "bytes")
-        return archive.read(self.member) if archive else self.path.read_bytes()
+        return (
+            _archive(self.path, self.path.stat().st_mtime_ns).read(self.member)
+            if self.member
+            else self.path.read_bytes()
+        )
 
     def checksum(self) -> int:
-        return zlib.crc32(self.content())
+        return self._entry().CRC if self.member else zlib.crc32(self.content())
 
     def decode(self) -> Image.Image:
         """Upright RGB, without alpha."""
         try:
-            with warnings.catch_warnings(action="ignore"):
-                image: Image.Image = Image.open(io.BytesIO(self.content()), formats=_FORMATS)
+            content = io.BytesIO(self.content())
+            with quietly():  # of a large size, and of faulty metadata
+                image: Image.Image = Image.open(content, formats=_FORMATS)
                 limits.check_limit(image.width * image.height, limits.IMAGE_PIXELS, self, "pixels")
-                ImageOps.exif_transpose(image, in_place=True)
-                if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to 255, not scale it
-                    image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-                return image.convert("RGB")
+                image.getexif()
+            ImageOps.exif_transpose(image, in_place=True)
+            image.info.pop("transparency", None)
+            if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to 255, not scale it
+                image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+            return image.convert("RGB")
         except GroundvecError:
             raise
         except Image.DecompressionBombError as error:
@@ -65,6 +76,13 @@ class Photo:
         except Exception as error:  # decoders raise nearly any kind on damaged bytes
             cause = "it is not an image" if isinstance(error, Image.UnidentifiedImageError) else first_line(error)
             raise GroundvecError(f"{self} cannot be read: {cause}.") from error
+
+
+def photos_fingerprint(photos: list[Photo]) -> str:
+    """Of their ids and their content. A zip lists its members' checksums."""
+    files = [photo.path for photo in photos if not photo.member and os.access(photo.path, os.R_OK)]
+    members = [photo.checksum() for photo in photos if photo.member]
+    return fingerprint([[photo.key for photo in photos], remembered_digests(files), members])
 
 
 def is_photo(name: str) -> bool:

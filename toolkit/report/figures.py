@@ -3,7 +3,6 @@
 import io
 import itertools
 import textwrap
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from ..runtime.threads import quietly
 from .analysis import Analysis
 from .examples import Disagreement
 
@@ -52,7 +52,7 @@ class ReportFigure:
 
 @contextmanager
 def _style() -> Iterator[None]:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):  # about glyphs that the font lacks
+    with quietly(), matplotlib.rc_context(_STYLE):  # it warns of glyphs that the font lacks; its settings are global
         yield
 
 

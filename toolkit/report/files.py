@@ -1,64 +1,69 @@
-"""A report on disk. Each file carries or has a digest, so that one which its user has edited is never replaced."""
+"""A report on disk: a page that ends in its own digest, and beside it a folder with a listing."""
 
 import hashlib
-import json
+import re
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from ...errors import GroundvecError
-from ..artifacts.outputs import Output, strangers_in
+from ..artifacts.identity import file_digest
+from ..artifacts.jobs import Job
+from ..artifacts.outputs import Output
+from ..artifacts.resuming import Draft
+from ..artifacts.seals import WHOLE, Companion, Kind, Seal, read_listing, write_listing
 
-_LISTING = "groundvec-files.json"
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
-
-
-def _signed(page: bytes) -> bytes:
-    return page + f"<!-- groundvec {_digest(page)} -->".encode()
+_SIGNATURE = b"<!-- groundvec "
+_file_digest = partial(file_digest, algorithm="sha256")
 
 
-def _page_strangers(page: Path) -> list[Path]:
-    content = page.read_bytes() if page.is_file() else b""
-    return [] if content == _signed(content.rpartition(b"<!-- groundvec ")[0]) else [page]
+@dataclass(frozen=True)
+class ReportJob(Job):
+    content: str  # a fingerprint of all that it shows
 
 
-def _listing(folder: Path) -> dict[str, str] | None:
-    try:
-        return dict(json.loads((folder / _LISTING).read_bytes()))
-    except (OSError, ValueError, TypeError):
-        return None
+def _digest(page: bytes) -> str:
+    return hashlib.sha256(page).hexdigest()[:16]
 
 
-def _folder_strangers(folder: Path) -> list[Path]:
-    if (digests := _listing(folder)) is None:
-        return [folder]
-    unchanged = [
-        n for n, digest in digests.items() if (folder / n).is_file() and _digest((folder / n).read_bytes()) == digest
-    ]
-    return strangers_in(folder, [_LISTING, *unchanged])
+def _meta(page: bytes, name: str) -> str | None:
+    found = re.search(rf'<meta name="{name}" content="(?:groundvec )?(\w+)">'.encode(), page)
+    return found[1].decode() if found else None
 
 
-class ReportFiles:
-    """The page, and the folder beside it."""
+def _read_seal(path: Path) -> Seal:
+    page, signature = path.read_bytes().rsplit(_SIGNATURE, 1)
+    return Seal({WHOLE: signature.decode().removesuffix(" -->") or "none"}, {"content": _meta(page, "generator")})
 
-    def __init__(self, page: Path, overwrite: bool) -> None:
-        if page.suffix.lower() not in (".html", ".htm"):
-            raise GroundvecError(f"A report is a web page, so its name must end in .html, unlike {page}.")
-        self.page, self.folder = page, page.with_name(page.stem + "-files")
-        self._outputs = Output(page, overwrite, _page_strangers), Output(self.folder, overwrite, _folder_strangers)
-        for output in self._outputs:
-            output.check()
 
-    def are_whole_with(self, stamp: str) -> bool:
-        names = _listing(self.folder)
-        whole = names is not None and all((self.folder / name).is_file() for name in names)
-        return whole and self.page.is_file() and stamp.encode() in self.page.read_bytes()
+def files_folder(page: Path) -> Path:
+    return page.with_name(page.stem + "-files")
 
-    def write(self, html: str, files: dict[str, bytes]) -> None:
-        listing = json.dumps({name: _digest(content) for name, content in files.items()}, indent=1)
-        with self._outputs[0].staged() as page, self._outputs[1].staged() as folder:
-            folder.path.mkdir()
-            for name, content in (files | {_LISTING: listing.encode()}).items():
-                (folder.path / name).write_bytes(content)
-            page.path.write_bytes(_signed(html.encode()))
+
+REPORT = Kind(
+    _read_seal,
+    lambda path: _digest(path.read_bytes().rpartition(_SIGNATURE)[0]),
+    Companion(files_folder, Kind(read_listing, _file_digest)),
+)
+
+
+def is_from_run(path: Path, transform: str | None) -> bool:
+    """Whether `run` wrote the page. Release 0.1.0 does not say, so there the transform that it shows must do."""
+    page = path.read_bytes() if path.is_file() else b""
+    if command := _meta(page, "command"):
+        return command == "run"
+    return not page or f"<td>{transform or 'none'}</td></tr>".encode() in page
+
+
+def report_output(page: Path, overwrite: bool) -> Output:
+    if page.suffix.lower() not in (".html", ".htm"):
+        raise GroundvecError(f"A report is a web page, so its name must end in .html, unlike {page}.")
+    return Output(page, REPORT, overwrite)
+
+
+def write_files(html: str, files: dict[str, bytes], draft: Draft) -> None:
+    (folder := files_folder(draft.path)).mkdir()
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+    write_listing(folder, _file_digest)
+    draft.path.write_bytes(html.encode() + _SIGNATURE + f"{_digest(html.encode())} -->".encode())

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import io
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +15,20 @@ from PIL import Image
 
 from ... import __version__
 from ..artifacts.identity import fingerprint
+from ..artifacts.outputs import Output
 from ..console.formatting import as_csv
 from ..console.progress import log
 from ..corpus.reading import Corpus
-from ..corpus.sampling import describe_sample, sample_record
+from ..corpus.sampling import describe_sample
 from ..inputs.datasets import PairSets, vocabulary
 from ..scoring import statistics
 from ..scoring.comparison import compare, rated_pairs
+from ..stores.samples import sample_record
 from ..stores.vectors import Vectors
 from .analysis import Analysis
 from .examples import find_disagreement
 from .figures import examples_pdf, report_figures
-from .files import ReportFiles
+from .files import ReportJob, files_folder, write_files
 from .latex import as_latex
 from .tables import interval, number, report_tables, sample_table
 
@@ -41,7 +44,7 @@ class PooledSentences:
     @classmethod
     def read(cls, corpus: Corpus, photos: list[Path]) -> "PooledSentences":
         record = sample_record(corpus.paths[0]) if len(corpus.paths) == 1 else None
-        return cls(pl.concat(corpus.chunks()), record["corpus_rows"] if record else {}, photos)
+        return cls(pl.concat(corpus.chunks()), record.corpus_rows if record else {}, photos)
 
 
 def _data_address(content: bytes | Image.Image) -> str:
@@ -80,36 +83,37 @@ def _render(analysis: Analysis, pairs: pl.DataFrame, **parts: Any) -> str:
 
 
 def write_report(
-    target: ReportFiles,
+    target: Output,
     models: list[Vectors],
     pair_sets: PairSets,
     norms: pl.DataFrame,
     contexts: PooledSentences | None,
     seed: int,
-    keep_if_current: bool = False,
+    command: str = "report",
 ) -> pl.DataFrame:
-    """Returns the best layers."""
+    """Returns the best layers. `run` keeps a report that is current."""
     comparison, notes = compare(models, rated_pairs(pair_sets, norms))
     analysis = Analysis.of(models, comparison, seed % 2**64)
     digests = [hashlib.sha256(cosines.tobytes()).hexdigest() for cosines in comparison.cosines.values()]
-    shown = contexts and (contexts.rows.write_json(), contexts.photos)
+    disagreement = find_disagreement(analysis, contexts.rows, contexts.photos) if contexts else None
+    examples = [example for examples in disagreement.examples.values() for example in examples] if disagreement else []
+    photos = [hashlib.sha256(example.photo.tobytes()).hexdigest() for example in examples if example.photo]
+    shown = contexts and (contexts.rows.write_json(), photos)
     stamp = fingerprint(
         [__version__, digests, comparison.pairs.write_json(), [(m.label, m.attrs) for m in models], shown, seed]
     )
-    if keep_if_current and target.are_whole_with(stamp):
-        log.info("%s is current.", target.page)
+    if command == "run" and target.is_current(ReportJob(stamp)):
         return analysis.best
-    tables, figures, disagreement = report_tables(analysis), report_figures(analysis), None
+    tables, figures = report_tables(analysis), report_figures(analysis)
     if contexts:
         store = next((model for model in models if "job" in model.attrs), None)
-        if store and (pooled := store.attrs["summary"]["rows"]) != contexts.rows.height:
+        if store and (pooled := store.record.summary.rows) != contexts.rows.height:
             notes.append(
                 f"Table 2 describes {contexts.rows.height:,} sentences, but {store.label} was given {pooled:,}."
             )
             log.warning("%s", notes[-1])
         words = store.words if store else vocabulary(pair_sets)
         tables.append(sample_table(describe_sample(contexts.rows, words, pair_sets, contexts.corpus_rows)))
-        disagreement = find_disagreement(analysis, contexts.rows, contexts.photos)
     pairs = _pair_rows(analysis)
     texts = {"scores.csv": as_csv(analysis.scores), "pairs.csv": as_csv(pairs)}
     for table in tables:
@@ -117,6 +121,8 @@ def write_report(
     files = {name: text.encode() for name, text in texts.items()} | {f"{f.file_name}.pdf": f.pdf for f in figures}
     files |= {"figure5-examples.pdf": examples_pdf(disagreement)} if disagreement else {}
     parts = {"notes": notes, "tables": tables, "figures": figures, "disagreement": disagreement}
-    target.write(_render(analysis, pairs, stamp=stamp, seed=seed, folder=target.folder.name, **parts), files)
-    log.info("Wrote %s, with its tables and figures in %s.", target.page, target.folder)
+    folder = files_folder(target.path)
+    html = _render(analysis, pairs, stamp=stamp, command=command, seed=seed, folder=folder.name, **parts)
+    target.write(partial(write_files, html, files))
+    log.info("Wrote %s, with its tables and figures in %s.", target.path, folder)
     return analysis.best

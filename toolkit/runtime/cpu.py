@@ -11,8 +11,9 @@ from numpy.typing import DTypeLike
 from ...export.builder import Graph
 from ...kernels import cpu as kernels
 from .device import Device, R, T
-from .machine import ordered_map, usable_cores
+from .machine import usable_cores
 from .sessions import cpu_session
+from .threads import ordered_map
 
 
 class CpuDevice(Device):

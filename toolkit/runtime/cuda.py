@@ -1,8 +1,10 @@
 """One GPU. ONNX Runtime and the pooling kernels share a stream, and hidden states stay on the device."""
 
+import gc
 import math
 import re
-import warnings
+import threading
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from io import StringIO
@@ -14,13 +16,20 @@ import onnxruntime
 from numba import cuda
 from numpy.typing import DTypeLike
 
+from ...errors import GroundvecError
 from ...export.builder import Builder, Graph
 from ...export.weights import Weights
 from ...kernels import cuda as kernels
+from ...kernels.formulas import MEAN
 from .device import Array, Device, OutOfMemoryError, Session, is_host_input
+from .machine import usable_cores
+from .pinned import PinnedPool
 from .sessions import cuda_session
 
 _BLOCK_THREADS = 256
+_FEWEST_BLOCKS = 128  # Numba warns of fewer
+_UPLOADS_AHEAD = 24
+_RUNS_BETWEEN_WAITS = 64
 _ALIGNMENT = 32  # elements; kernels that load vectors want aligned arrays
 _OUT_OF_MEMORY = re.compile(r"out.of.memory|failed to allocate|ALLOC_FAILED|smaller than requested", re.IGNORECASE)
 
@@ -31,25 +40,46 @@ def _memory_errors() -> Iterator[None]:
         yield
     except Exception as error:  # both libraries tell it only by the text of a general error
         if _OUT_OF_MEMORY.search(str(error)):
-            raise OutOfMemoryError(str(error)) from error
+            raise OutOfMemoryError from error
         raise
 
 
 class CudaDevice(Device):
+    """Threads may share it: each has scratch arrays of its own, and their work takes turns on the stream."""
+
     name = "cuda"
     description = "cuda"
     batch_tokens = 32_768
     batch_regions = 300
+    photos_at_once = 4
+    plans_by_shape = True
 
     def __init__(self) -> None:
-        with redirect_stdout(StringIO()):  # it prints, and never raises; the probe below decides
+        with redirect_stdout(StringIO()):  # it prints, and never raises; the probe decides
             onnxruntime.preload_dlls()
-        self._stream = cuda.stream()
-        self._buffers: dict[tuple[str, np.dtype], Array] = {}
-        self.run_options = onnxruntime.RunOptions()
-        self.run_options.add_run_config_entry("disable_synchronize_execution_providers", "1")
-        probe = Builder(Weights(Path(), {}))
-        self.open(probe.graph({"y": probe.op("Relu", probe.input("x", np.float32, [1]))}))
+        self.planners = max(min(usable_cores() // 2, 6), 1)
+        with _memory_errors():
+            self._stream = cuda.stream()
+        self._own, self._lock, self._pinned = threading.local(), threading.Lock(), PinnedPool()
+        self._uploads: deque[tuple[Any, np.ndarray]] = deque()  # an event, and the memory that is read until then
+        self._runs: dict[int, int] = defaultdict(int)
+        self._no_waiting = onnxruntime.RunOptions()
+        self._no_waiting.add_run_config_entry("disable_synchronize_execution_providers", "1")
+
+    def probe(self) -> None:
+        """Runs a graph and a kernel: libraries without code for this GPU load well, and fail only then."""
+        g = Builder(Weights(Path(), {}))
+        session = self.open(g.graph({"y": g.op("Abs", g.input("x", np.float32, [1, 1, 1]))}))
+        y, totals = self.keep(np.zeros((1, 1, 1), np.float32)), self.keep(np.zeros((1, 1, 1)))
+        self.run(session, self.send("probe", {"x": np.full((1, 1, 1), -2, np.float32)}), {"y": y})
+        first, bounds, weights = (self.keep(np.array(values)) for values in ([0], [0, 1], [3]))
+        self.launch("scatter", 1, y, first, bounds, first, weights, MEAN, totals)
+        if self.fetch(totals).item() != 6:
+            raise GroundvecError("A small computation on it came out wrong")
+
+    @property
+    def _buffers(self) -> dict[tuple[str, np.dtype], Array]:
+        return vars(self._own).setdefault("buffers", {})
 
     def _stream_handle(self) -> int:
         return int(self._stream)
@@ -76,6 +106,11 @@ class CudaDevice(Device):
     def release(self) -> None:
         self._stream.synchronize()
         self._buffers.clear()
+        gc.collect()  # an error's frames still refer to arrays and sessions
+        cuda.current_context().deallocations.clear()  # Numba would free them only later
+
+    def host_array(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        return self._pinned.array(shape, dtype)
 
     def send(self, name: str, arrays: Mapping[str, np.ndarray]) -> dict[str, Array]:
         """A batch's many small index arrays go in one copy."""
@@ -83,7 +118,7 @@ class CudaDevice(Device):
         indices = {key: array for key, array in arrays.items() if key not in sent and array.dtype == np.int64}
         starts = np.cumsum([0, *(-(-array.size // _ALIGNMENT) * _ALIGNMENT for array in indices.values())]).tolist()
         if indices:
-            packed = np.zeros(starts[-1], np.int64)
+            packed = self.host_array((starts[-1],), np.int64)
             for start, array in zip(starts, indices.values(), strict=False):
                 packed[start : start + array.size] = array.ravel()
             block = self._copy(name, packed)
@@ -93,8 +128,21 @@ class CudaDevice(Device):
 
     def _copy(self, name: str, array: np.ndarray) -> Array:
         target = self.scratch(name, array.shape, array.dtype)
-        target.copy_to_device(np.ascontiguousarray(array), stream=self._stream)
+        if not self._pinned.holds(array):
+            array, pageable = self.host_array(array.shape, array.dtype), array
+            array[...] = pageable
+        target.copy_to_device(array, stream=self._stream)
+        with self._lock:
+            self._uploads.append((self._event(), array))
+            oldest = self._uploads.popleft() if len(self._uploads) > _UPLOADS_AHEAD else None
+        if oldest:
+            oldest[0].synchronize()
         return target
+
+    def _event(self) -> Any:
+        """Marks the work that is queued so far."""
+        (event := cuda.event()).record(self._stream)
+        return event
 
     def keep(self, array: np.ndarray) -> Array:
         with _memory_errors():
@@ -102,14 +150,19 @@ class CudaDevice(Device):
 
     def fetch(self, array: Array) -> np.ndarray:
         copy = array.copy_to_host(stream=self._stream)
-        self._stream.synchronize()
+        self._event().synchronize()
         return copy
 
     def launch(self, kernel: str, threads: int, *arguments: Any) -> None:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*Grid size")  # a window's last batch is small
-            getattr(kernels, kernel)[-(-int(threads) // _BLOCK_THREADS), _BLOCK_THREADS, self._stream](*arguments)
-
-    def run(self, session: Session, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+        blocks = max(-(-int(threads) // _BLOCK_THREADS), _FEWEST_BLOCKS)
         with _memory_errors():
-            super().run(session, inputs, outputs)
+            getattr(kernels, kernel)[blocks, _BLOCK_THREADS, self._stream](*arguments)
+
+    def run(
+        self, session: Session, inputs: Mapping[str, Array], outputs: Mapping[str, Array], options: Any = None
+    ) -> None:
+        """Only a run that waits for the GPU frees ONNX Runtime's own pinned buffers, so now and then one does."""
+        with self._lock, _memory_errors():
+            self._runs[id(session)] += 1
+            waits = self._runs[id(session)] % _RUNS_BETWEEN_WAITS == 0
+            super().run(session, inputs, outputs, None if waits else self._no_waiting)

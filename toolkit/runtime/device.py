@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ...errors import GroundvecError
 from ...export.builder import Graph, element_type
 
 T = TypeVar("T")
@@ -16,8 +17,13 @@ R = TypeVar("R")
 Array = Any  # a contiguous array in the device's memory
 
 
-class OutOfMemoryError(MemoryError):
-    """The device ran out of memory. A smaller batch may fit."""
+class OutOfMemoryError(GroundvecError):
+    """A smaller batch may fit. The message is for when none does."""
+
+    def __init__(
+        self, message: str = "too little of the GPU's memory is free. `nvidia-smi` shows what is using it."
+    ) -> None:
+        super().__init__(message)
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,9 @@ class Device(ABC):
     batch_tokens: int
     batch_regions: int  # of the detector's head
     workers: int = 1
-    run_options: Any = None
+    photos_at_once: int = 1  # in the detector
+    plans_by_shape: bool = False  # whether each new shape of a convolution's input is costly
+    planners: int = 1  # threads that prepare its input
 
     @abstractmethod
     def _create_session(self, graph: Graph, split_batches: bool, trace: Path | None) -> Any: ...
@@ -49,6 +57,10 @@ class Device(ABC):
     @abstractmethod
     def scratch(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         """An uninitialised array, which holds until the next one of that name is asked for."""
+
+    def host_array(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        """An uninitialised array on the host, of the kind that `send` is quickest with."""
+        return np.empty(shape, dtype)
 
     @abstractmethod
     def send(self, name: str, arrays: Mapping[str, np.ndarray]) -> dict[str, Array]:
@@ -78,7 +90,9 @@ class Device(ABC):
         """With `split_batches`, calls come one at a time, not through `map`, and each may use every core."""
         return Session(self._create_session(graph, split_batches, trace), graph.inputs, self)
 
-    def run(self, session: Session, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+    def run(
+        self, session: Session, inputs: Mapping[str, Array], outputs: Mapping[str, Array], options: Any = None
+    ) -> None:
         """Run on bound buffers, so that nothing is copied. Inputs that the graph lacks are ignored."""
         binding = session.runtime.io_binding()
         for name in session.inputs:
@@ -88,7 +102,7 @@ class Device(ABC):
                 binding.bind_input(name, *self._described(inputs[name]))
         for name, array in outputs.items():
             binding.bind_output(name, *self._described(array))
-        session.runtime.run_with_iobinding(binding, self.run_options)
+        session.runtime.run_with_iobinding(binding, options)
 
     def _described(self, array: Array) -> tuple[str, int, int, list[int], int]:
         return self.name, 0, element_type(array.dtype), [int(size) for size in array.shape], self._address(array)

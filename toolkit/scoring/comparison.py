@@ -121,12 +121,10 @@ def caveats(models: list[Vectors]) -> list[str]:
     notes = [f"{model.label} comes from RANDOM WEIGHTS." for model in models if model.random_weights]
     stores = [model for model in models if "job" in model.attrs]
     for store in stores[1:]:
-        if store.attrs["job"]["corpus"] != stores[0].attrs["job"]["corpus"]:
+        if store.record.job["corpus"] != stores[0].record.job["corpus"]:
             notes.append(f"{store.label} was pooled over another sample than {stores[0].label}.")
-        if (precision := store.attrs["precision"]) != stores[0].attrs["precision"]:
-            notes.append(
-                f"{store.label} was run in {precision}, and {stores[0].label} in {stores[0].attrs['precision']}."
-            )
+        if (precision := store.record.precision) != (first := stores[0].record.precision):
+            notes.append(f"{store.label} was run in {precision}, and {stores[0].label} in {first}.")
     return notes
 
 

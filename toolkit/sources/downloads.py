@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...errors import DownloadError, GroundvecError
+from ..artifacts.outputs import Output
+from ..artifacts.paths import cache_home
+from ..artifacts.seals import NOTED_FILE, write_note
 from ..console.progress import ProgressBar, log
 from ..runtime import limits
-from .cache import cache_home, cached
 
 TIMEOUT_SECONDS = (4, 60)  # to connect, and to wait for more data
 
@@ -49,7 +51,12 @@ class Download:
         return cache_home() / "downloads" / self.name
 
     def fetch(self) -> Path:
-        return cached(self.path, self._download)
+        return Output(self.path, NOTED_FILE).cached(lambda draft: self._download(draft.path), self._is_sound)
+
+    def _is_sound(self) -> bool:
+        """A file without a note was put there by hand."""
+        is_there = self.path.is_file() and self.path.stat().st_size > 0
+        return is_there and not (NOTED_FILE.seal(self.path) and NOTED_FILE.edits(self.path))
 
     def _download(self, target: Path) -> None:
         import pooch
@@ -70,6 +77,7 @@ class Download:
                 self.verify(target)
         except GroundvecError as error:
             raise self._failure("what arrived is cut short, or is an error page") from error
+        write_note(target, {"url": self.url})
 
     def _failure(self, reason: str) -> DownloadError:
         return DownloadError(f"Could not download {self.url}: {reason}. Get it elsewhere, and put it at {self.path}")

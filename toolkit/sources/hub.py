@@ -7,8 +7,8 @@ from pathlib import Path
 from ...errors import DownloadError, GroundvecError
 from ...export.checkpoint import WEIGHT_FILES, read_json
 from ...export.tokenizer import TOKENIZER_FILES, has_tokenizer
+from ..artifacts.paths import cache_home, safe_name
 from ..console.progress import log
-from .cache import cache_home, safe_name
 from .downloads import TIMEOUT_SECONDS, failure_reason
 
 _SMALL_FILES = (

@@ -1,16 +1,16 @@
 """From a MODEL argument to an exported folder."""
 
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...errors import GroundvecError
-from ...export.checkpoint import Checkpoint, read_json
+from ...export.checkpoint import Checkpoint, read_json, weight_files
 from ...export.manifest import FORMAT_VERSION, Origin
-from ..artifacts.identity import fingerprint
-from ..artifacts.paths import PathLike
+from ..artifacts.identity import fingerprint, remembered_digests
+from ..artifacts.paths import PathLike, cache_home, safe_name
 from ..console.progress import log
-from .cache import cache_home, safe_name
 from .downloads import Download, unpack, verify_zip
 
 BERT = "google-bert/bert-base-uncased"
@@ -28,6 +28,7 @@ RELEASED = {
 MULTIMODAL = ("lxmert", "uniter", "vilbert", "visualbert")
 PAPER_MODELS = ("bert", *RELEASED)
 _HUB_IDS = {"bert": BERT, "detector": DETECTOR}
+_DESCRIPTIONS = ("config", "vocab", "merges", "tokenizer", "special_tokens", "added_tokens", "sentencepiece", "spiece")
 
 
 def _folder_of(path: Path) -> Path:
@@ -49,15 +50,22 @@ class ModelSource:
         return Origin(self.name, self.random_weights, self.name if released else None)
 
     @property
+    def read_files(self) -> list[Path]:
+        """The local files that an export reads. A training run keeps others beside them."""
+        if not self.files:
+            return []
+        beside = (path for path in sorted(_folder_of(self.files).iterdir()) if path.is_file())
+        described = [path for path in beside if path.name.startswith(_DESCRIPTIONS) and path.suffix != ".log"]
+        with suppress(GroundvecError):  # random weights need none, and the export says what else is amiss
+            return described + weight_files(self.files)
+        return described
+
+    @property
     def cache_path(self) -> Path:
         name = safe_name(self.name) + ("@random" if self.random_weights else "")
         if self.files:
-            neighbours = [path for path in _folder_of(self.files).iterdir() if path.is_file()]
-            if self.files.is_file():
-                described = ("config", "vocab", "merges", "tokenizer", "special_tokens", "sentencepiece", "spiece")
-                neighbours = [path for path in neighbours if path == self.files or path.name.startswith(described)]
-            state = sorted((str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in neighbours)
-            name += "-" + fingerprint([self.files.resolve(), state])
+            files = self.read_files
+            name += "-" + fingerprint([[path.name for path in files], remembered_digests(files)])
         return cache_home() / f"models-{FORMAT_VERSION}" / name
 
     def _announce(self) -> None:

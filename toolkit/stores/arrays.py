@@ -1,6 +1,5 @@
 """Zarr arrays with a checksum on every chunk. Reading a missing or damaged chunk is an error, never a fill value."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from zarr.codecs import Crc32cCodec
 from zarr.storage import LocalStore
 
 from ...errors import GroundvecError, first_line
+from ..runtime.threads import quietly
 from .groups import chunk_digest
 
 # Otherwise a chunk that equals the fill value is left out, and could not be told from a lost one.
@@ -35,8 +35,7 @@ def open_group(path: Path) -> zarr.Group:
 def finish_group(path: Path, attributes: dict[str, Any]) -> None:
     """Also copies the arrays' metadata into the group's, which `xarray.open_zarr` expects."""
     open_group(path).update_attributes(attributes | {"chunk_digest": chunk_digest(path)})
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Consolidated metadata")  # an optional extension, which readers may ignore
+    with quietly():  # it warns of an optional extension, which readers may ignore
         zarr.consolidate_metadata(LocalStore(path), zarr_format=3)
 
 

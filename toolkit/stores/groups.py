@@ -2,21 +2,17 @@
 
 import json
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from ... import __version__
 from ...errors import GroundvecError, some
 from ..artifacts.identity import fingerprint
-from ..artifacts.outputs import Output, strangers_in, unfinished_folder
 from ..artifacts.paths import exists
+from ..artifacts.seals import WHOLE, Kind, Seal
+from ..artifacts.staging import unfinished_folder
 
 FORMAT_VERSION = 1
-_ARRAYS = {
-    "vectors": ("vectors", "count", "layer", "word"),
-    "regions": ("image", "count", "photo_checksum", "features", "boxes"),
-}
 
 
 def header(kind: str, complete: bool) -> dict[str, Any]:
@@ -35,21 +31,39 @@ def _attributes(path: Path) -> dict[str, Any]:
         return {}
 
 
+def chunk_files(path: Path) -> list[Path]:
+    return [chunk for chunk in path.glob("*/c/**/[0-9]*") if chunk.is_file()]
+
+
 def chunk_digest(path: Path) -> str:
     """Every chunk ends in its checksum, so a few bytes of each tell whether the content is what was written."""
     ends = {}
-    for chunk in path.glob("*/c/**/[0-9]*"):
-        if chunk.is_file():
-            with chunk.open("rb", buffering=0) as file:
-                size = file.seek(0, os.SEEK_END)
-                file.seek(max(size - 4, 0))
-                ends[chunk.relative_to(path).as_posix()] = size, file.read().hex()
+    for chunk in chunk_files(path):
+        with chunk.open("rb", buffering=0) as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(size - 4, 0))
+            ends[chunk.relative_to(path).as_posix()] = size, file.read().hex()
     return fingerprint(sorted(ends.items()))
 
 
-def is_as_written(path: Path) -> bool:
-    """xarray keeps the attributes of a store that it edits, so they alone do not make it ours."""
-    return _attributes(path).get("chunk_digest") == chunk_digest(path)
+def _kind(name: str, *arrays: str) -> Kind:
+    def read_seal(path: Path) -> Seal:
+        if (attributes := _attributes(path))["groundvec_format"] != name:
+            raise ValueError(f"{path} holds no {name}")
+        _refuse_newer(attributes, path)
+        # xarray keeps the attributes of a store that it edits, so they alone do not make it ours.
+        return Seal({WHOLE: attributes["chunk_digest"]} | dict.fromkeys(["zarr.json", *arrays]), attributes["job"])
+
+    return Kind(read_seal, chunk_digest)
+
+
+VECTORS = _kind("vectors", "vectors", "count", "layer", "word")
+REGIONS = _kind("regions", "image", "count", "photo_checksum", "features", "boxes")
+
+
+def _refuse_newer(attributes: dict[str, Any], path: Path) -> None:
+    if (version := attributes["format_version"]) > FORMAT_VERSION:
+        raise GroundvecError(f"{path} has format version {version}, from a newer groundvec. Upgrade to read it.")
 
 
 def is_store(path: Path) -> bool:
@@ -76,8 +90,7 @@ def read_header(path: Path, kind: str | None = None, shard: bool = False) -> dic
         raise GroundvecError(
             f"{path} {finish if path.name.endswith('-partial') else 'is not a groundvec store.' + hint}"
         )
-    if (version := attributes["format_version"]) > FORMAT_VERSION:
-        raise GroundvecError(f"{path} has format version {version}, from a newer groundvec. Upgrade to read it.")
+    _refuse_newer(attributes, path)
     if kind and found != kind:
         raise GroundvecError(f"{path} holds {found}, not {kind}.")
     if not attributes["complete"]:
@@ -85,11 +98,3 @@ def read_header(path: Path, kind: str | None = None, shard: bool = False) -> dic
     if not shard:
         refuse_shard(attributes, path)
     return attributes
-
-
-def store_output(path: Path, kind: str, overwrite: bool, inputs: Iterable[Path]) -> Output:
-    def strangers(found: Path) -> list[Path]:
-        is_ours = _attributes(found).get("groundvec_format") == kind and is_as_written(found)
-        return strangers_in(found, ["zarr.json", *_ARRAYS[kind]] if is_ours else None)
-
-    return Output(path, overwrite, strangers, inputs)

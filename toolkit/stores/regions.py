@@ -3,19 +3,34 @@
 import os
 import zlib
 from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from ...errors import GroundvecError
-from ..artifacts.identity import fingerprint
+from ..artifacts.identity import Watch, fingerprint
 from .arrays import StoredArray, create_array, create_group, finish_group, open_group, writable, write_column
-from .groups import header, is_as_written, read_header
+from .groups import REGIONS, chunk_files, header, read_header
 from .images import Record, Regions, StoredImage
 
 _CHUNK_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class RegionsRecord:
+    """A regions store's attributes."""
+
+    job: dict[str, Any]
+    shard: tuple[int, int] = (0, 1)
+    detector: str | None = None  # its fingerprint
+    random_detector: bool = False
+    appended_to: str | None = None
+    failures: tuple[str, ...] = ()
+    fingerprint: str = ""  # of the content, which the writer fills in
 
 
 def stored_image(key: str, where: str, regions: Regions, dtype: str, photo_checksum: int = 0) -> StoredImage:
@@ -39,10 +54,10 @@ def stored_image(key: str, where: str, regions: Regions, dtype: str, photo_check
 
 class RegionStore:
     def __init__(self, path: Path, shard: bool = False, checked: bool = False) -> None:
-        self.path = path
-        self.attrs = read_header(path, "regions", shard)
+        self.path, self.watch = path, Watch.of([] if checked else [path / "zarr.json", *chunk_files(path)])
+        self.record = msgspec.convert(read_header(path, "regions", shard), RegionsRecord)
         # Only their order ties the features to their images, so no edit can be trusted.
-        if not (checked or is_as_written(path)):
+        if not checked and REGIONS.damage(path):
             raise GroundvecError(
                 f"{path} is damaged, or was rewritten by another program. Restore it from a copy, or make it again."
             )
@@ -52,8 +67,7 @@ class RegionStore:
         self._starts = np.cumsum(self.counts) - self.counts
         self._features, self._boxes = StoredArray(path, "features"), StoredArray(path, "boxes")
         self.width, self.dtype = self._features.shape[1], self._features.dtype
-        self.fingerprint: str = self.attrs["fingerprint"]
-        self.random_detector: bool = self.attrs["random_detector"]
+        self.fingerprint, self.random_detector = self.record.fingerprint, self.record.random_detector
         self._chunk = lru_cache(maxsize=4)(self._read_chunk)
 
     def __reduce__(self) -> tuple[type, tuple[Path, bool, bool]]:
@@ -181,7 +195,7 @@ class RegionWriter:
             "checksums": np.array(list(self._checksums.values())),
         }
 
-    def finish(self, attributes: dict[str, Any]) -> None:
+    def finish(self, record: RegionsRecord) -> None:
         if not self._rows:
             self._create(0)
         elif self._rows % len(self._buffers[0]):
@@ -191,5 +205,5 @@ class RegionWriter:
         write_column(self._group, "image", "image", self.keys, str)
         write_column(self._group, "count", "image", self.counts, "int32")
         write_column(self._group, "photo_checksum", "image", self._photo_checksums, "uint32")
-        content = {"fingerprint": fingerprint(list(self._checksums.items()))}
-        finish_group(self._path, attributes | content | header("regions", complete=True))
+        record = replace(record, fingerprint=fingerprint(list(self._checksums.items())))
+        finish_group(self._path, asdict(record) | header("regions", complete=True))

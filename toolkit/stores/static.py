@@ -1,18 +1,16 @@
 """GloVe and word2vec files."""
 
-import json
 import re
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ...errors import GroundvecError
-from ..artifacts.identity import file_fingerprint
 from ..artifacts.paths import extension, stem
+from ..artifacts.seals import NOTED_FILE
 from ..inputs.tables import TABLES, Table, as_number, read_table
 from ..inputs.text import numbered_lines, open_bytes
 from ..inputs.words import normal_word
@@ -120,19 +118,6 @@ def _is_binary(path: Path, member: str | None) -> bool:
     return bool(has_header) and not re.match(rb"\s*[^\n]+?([ \t]+[-+0-9.,eE]+){2,}[ \t]*([\r\n]|[-+0-9.,eE]*$)", rest)
 
 
-def record_path(path: Path) -> Path:
-    return (path := path.resolve()).with_name(path.name + ".groundvec.json")
-
-
-def converted_record(path: Path) -> dict[str, Any]:
-    """What `convert` recorded beside this very file, which has no room for a mark of its own. Empty for any other."""
-    try:
-        record = json.loads(record_path(path).read_bytes())
-        return record if record["fingerprint"] == file_fingerprint(path) else {}
-    except (OSError, ValueError, KeyError, TypeError):
-        return {}
-
-
 def read_static(path: Path, wanted: Collection[str] | None = None, member: str | None = None) -> Vectors:
     """One layer, 0, with all the file's words or only the `wanted` ones.
 
@@ -157,7 +142,8 @@ def read_static(path: Path, wanted: Collection[str] | None = None, member: str |
     matrix = np.array(list(kept.values()), np.float32).reshape(len(kept), width)
     found = np.isfinite(matrix).all(axis=1) & matrix.any(axis=1)
     matrix[~found] = np.nan
-    record = converted_record(path)
+    seal = NOTED_FILE.seal(path)  # which `convert` wrote, if it wrote this very file
+    record = seal.job if seal and not NOTED_FILE.edits(path) else {}
     model = {"name": path.name, "paper_model": "glove" if member == GLOVE_MEMBER else None}
     attributes = {
         "model": model | {"random_weights": record.get("model", {}).get("random_weights", False)},

@@ -1,11 +1,13 @@
 """Word vectors for one model, a set per layer."""
 
 import difflib
+import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -16,6 +18,32 @@ from .transforms import parse_transform
 if TYPE_CHECKING:
     import gensim
     import xarray
+
+
+@dataclass(frozen=True)
+class Summary:
+    rows: int
+    tokens: int
+    skipped: int  # occurrences
+    seconds: float
+    tokens_per_second: float
+    started: float | None = None
+
+
+@dataclass(frozen=True)
+class VectorsRecord:
+    """What made extracted vectors. It is their `attrs`, and their store's attributes."""
+
+    job: dict[str, Any]
+    shard: tuple[int, int]
+    model: dict[str, Any]
+    random_detector: bool
+    device: str
+    precision: str
+    summary: Summary
+
+    def attrs(self) -> dict[str, Any]:
+        return json.loads(json.dumps(asdict(self)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +62,11 @@ class Vectors:
     def random_weights(self) -> bool:
         """Whether the model, or the detector that made its features, was untrained."""
         return bool(self.attrs["model"].get("random_weights") or self.attrs.get("random_detector"))
+
+    @cached_property
+    def record(self) -> VectorsRecord:
+        """Only vectors that groundvec extracted have one."""
+        return msgspec.convert(self.attrs, VectorsRecord)
 
     @cached_property
     def rows(self) -> dict[str, int]:

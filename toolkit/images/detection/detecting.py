@@ -2,86 +2,76 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 
-from ....choices import DeviceName, Precision
 from ....errors import GroundvecError
 from ...console.progress import log
-from ...runtime.choosing import device_for, open_device
+from ...runtime.choosing import open_device
 from ...runtime.cluster import open_cluster
-from ...runtime.machine import ordered_map, usable_cores
+from ...runtime.hardware import Hardware
+from ...runtime.threads import ordered_map
+from ...sources.exported import checked_export
 from ...stores.images import Loaded
 from ...stores.regions import stored_image
 from ..photos import Photo
+from .choice import DetectorChoice
 from .detector import Detector, network_input
 
 
-@dataclass(frozen=True)
-class DetectorChoice:
-    folder: Path
-    device: DeviceName
-    precision: Precision  # never `auto`: half precision changes which regions are chosen, so it must be asked for
-    dtype: str
-    threads: int | None = None
-
-    def load(self) -> Detector:
-        return Detector(self.folder, open_device(device_for(self.device, self.precision), self.threads), self.precision)
+def _load(choice: DetectorChoice) -> Detector:
+    return Detector(choice.folder, open_device(choice.hardware), choice.precision)
 
 
 def _detect(detector: Detector, photos: list[Photo], dtype: str) -> Iterator[Loaded]:
-    def decode(photo: Photo) -> np.ndarray | GroundvecError:
+    """A GPU is given several photos at once, so that it has work while the host chooses one photo's boxes."""
+
+    def decode(photo: Photo) -> tuple[Photo, np.ndarray | GroundvecError]:
         try:
-            return network_input(photo.decode(), detector.exported.settings)
+            return photo, network_input(photo.decode(), detector.exported.settings)
         except GroundvecError as error:
-            return error
+            return photo, error
 
-    decoders = min(usable_cores(), 8) if detector.device.name == "cuda" else 1
-    with ThreadPoolExecutor(decoders) as pool:
-        for photo, pixels in zip(photos, ordered_map(pool, decode, photos, ahead=2 * decoders), strict=True):
-            if isinstance(pixels, GroundvecError):
-                yield Loaded(failure=str(pixels))
-            else:
-                yield Loaded(
-                    stored_image(photo.key, str(photo), detector.detect(pixels).regions, dtype, photo.checksum())
-                )
+    def detect(decoded: tuple[Photo, np.ndarray | GroundvecError]) -> Loaded:
+        photo, pixels = decoded
+        if isinstance(pixels, GroundvecError):
+            return Loaded(failure=str(pixels))
+        return Loaded(stored_image(photo.key, str(photo), detector.detect(pixels).regions, dtype, photo.checksum()))
 
-
-_worker_detector = lru_cache(maxsize=1)(DetectorChoice.load)
+    count, at_once = detector.device.planners, detector.device.photos_at_once
+    with ThreadPoolExecutor(count) as decoders, ThreadPoolExecutor(at_once) as detectors:
+        decoded = ordered_map(decoders, decode, photos, ahead=2 * count)
+        yield from ordered_map(detectors, detect, decoded, ahead=2 * (at_once - 1))
 
 
-def _detect_on_worker(choice: DetectorChoice, photos: list[Photo]) -> list[Loaded]:
-    return list(_detect(_worker_detector(choice), photos, choice.dtype))
+_worker_detector = lru_cache(maxsize=1)(lambda choice, watch: _load(choice))
 
 
-def _results(photos: list[Photo], choice: DetectorChoice, ray: bool | str) -> Iterator[Loaded | None]:
-    with open_cluster(ray, device_for(choice.device, choice.precision)) as cluster:
+def _detect_on_worker(settings: tuple[DetectorChoice, str], photos: list[Photo]) -> list[Loaded]:
+    choice, dtype = settings
+    return list(_detect(_worker_detector(choice, checked_export(choice.folder)), photos, dtype))
+
+
+def _results(photos: list[Photo], choice: DetectorChoice, dtype: str) -> Iterator[Loaded | None]:
+    with open_cluster(choice.ray, choice.hardware.wanted_device) as cluster:
         if not cluster:
-            detector = choice.load()
-            log.info(
-                "Detecting regions in %s photos on %s in %s.",
-                f"{len(photos):,}",
-                detector.device.description,
-                choice.precision,
-            )
-            yield from _detect(detector, photos, choice.dtype)
+            detector = _load(choice)
+            where = f"on {detector.device.description} in {choice.precision}"
+            log.info("Detecting regions in %s photos %s.", f"{len(photos):,}", where)
+            yield from _detect(detector, photos, dtype)
             return
-        choice = replace(choice, folder=choice.folder.resolve(), device=cluster.device, threads=cluster.threads)
-        photos, size = (
-            [replace(photo, path=photo.path.resolve()) for photo in photos],
-            64 if cluster.device == "cuda" else 1,
-        )
-        for result in cluster.map(
-            _detect_on_worker, choice, (photos[at : at + size] for at in range(0, len(photos), size))
-        ):
+        choice = DetectorChoice(choice.folder.resolve(), Hardware(cluster.device, choice.precision, cluster.threads))
+        photos = [replace(photo, path=photo.path.resolve()) for photo in photos]
+        size = 64 if cluster.device == "cuda" else 1
+        shares = (photos[at : at + size] for at in range(0, len(photos), size))
+        for result in cluster.map(_detect_on_worker, (choice, dtype), shares):
             yield from [None] if result is None else result
 
 
-def detect_photos(photos: list[Photo], done: int, choice: DetectorChoice, ray: bool | str) -> Iterator[Loaded | None]:
+def detect_photos(photos: list[Photo], done: int, choice: DetectorChoice, dtype: str) -> Iterator[Loaded | None]:
     """What became of each photo after the first `done`, and None now and then while a cluster is at work."""
-    for result in _results(photos[done:], choice, ray) if photos[done:] else ():
+    for result in _results(photos[done:], choice, dtype) if photos[done:] else ():
         done += result is not None
         yield result and replace(result, share=done / len(photos))

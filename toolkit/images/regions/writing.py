@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
-from ...artifacts.outputs import Staging
-from ...artifacts.resuming import Job, SavedProgress, checkpoints
+from ...artifacts.resuming import Draft, checkpoints
 from ...console.progress import ProgressBar, log
-from ...runtime.machine import ordered_map, usable_cores
+from ...runtime.machine import usable_cores
+from ...runtime.threads import ordered_map
 from ...stores.images import Loaded, Record
 from ...stores.regions import RegionWriter, stored_image
 
@@ -21,18 +21,18 @@ def load_records(records: Iterable[Record], dtype: str) -> Iterator[Loaded]:
         yield from ordered_map(pool, load, records, ahead=16)
 
 
-class RegionJob:
+class RegionDraft:
     """Writes a regions store from fixed sequences of images, and can go on from any point in them."""
 
-    def __init__(self, staging: Staging, job: Job, dtype: str, overwrite: bool) -> None:
-        self._progress = SavedProgress(staging.progress, job)
-        state, arrays = self._progress.load(overwrite) or ({"done": {}, "failures": []}, None)
+    def __init__(self, draft: Draft, dtype: str) -> None:
+        self._draft = draft
+        state, arrays = draft.saved or ({"done": {}, "failures": []}, None)
         self.done = Counter[str](state["done"])  # by the title of each sequence
         self.failures: list[str] = state["failures"]
-        self.writer = RegionWriter(staging.path, dtype, arrays)
+        self.writer = RegionWriter(draft.path, dtype, arrays)
 
     def _save(self) -> None:
-        self._progress.save({"done": self.done, "failures": self.failures}, **self.writer.flush())
+        self._draft.save({"done": self.done, "failures": self.failures}, **self.writer.flush())
 
     def take(self, images: Iterator[Loaded | None], title: str) -> None:
         with ExitStack() as stack:
