@@ -5,6 +5,9 @@ import io
 import logging
 import os
 import sys
+from collections.abc import Callable
+from functools import wraps
+from inspect import Parameter, Signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -34,53 +37,85 @@ _BENCHMARK = (
     "rg65, wordsim353, simlex999, men, simverb3500, a pair file or a folder of them. Repeatable; default: all five."
 )
 
-Model = Annotated[str, Argument(help=_MODEL)]
-Corpora = Annotated[list[Path] | None, Argument(help=_CORPUS)]
-OneVectors = Annotated[str, Argument(help=_VECTORS)]
-ManyVectors = Annotated[list[str], Argument(help=_VECTORS + " The first is the baseline.")]
-Output = Annotated[Path, Option("--output", "-o", help="Where to write.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output, once the new one is complete.")]
-Words = Annotated[Path | None, Option(help="Target words, one a line. Default: the benchmarks' words.")]
-Benchmarks = Annotated[list[str] | None, Option("--benchmark", "-b", help=_BENCHMARK)]
-Norms = Annotated[Path | None, Option(help="Concreteness ratings from 1 to 5. Default: Brysbaert's, downloaded.")]
-Features = Annotated[list[str] | None, Option(help="A regions store; SOURCE=PATH ties it to one source. Repeatable.")]
-SkipMissing = Annotated[bool, Option("--skip-missing-images", help="Drop rows whose image has no features.")]
-TextColumn = Annotated[str | None, Option(help="The corpus's text column, if its name is unusual.")]
-ImageColumn = Annotated[str | None, Option(help="The corpus's image column, if its name is unusual.")]
-Split = Annotated[choices.Split, Option(help="Whether plain text is read by lines or split into sentences.")]
-Seed = Annotated[int, Option(help="Seed of the sample's order and of the report's resampling.")]
-InOrder = Annotated[bool, Option("--in-order", help="Take rows in the corpus's order, not a seeded one.")]
-Layers = Annotated[
-    str | None, Option(help="`all`, or a list such as 0,2-4. Default: all, or the paper's if multimodal.")
-]
-Subwords = Annotated[choices.Subwords, Option(help="How a word's pieces are pooled.")]
-Contexts = Annotated[choices.Contexts, Option(help="How a word's occurrences are pooled.")]
-Modality = Annotated[choices.Modality, Option(help="Pool the text state, the global region's, or their product.")]
-Transform = Annotated[
-    str | None, Option(help="none, center, standardize, or drop:K for the top K principal components.")
-]
-Checkpoint = Annotated[Path | None, Option(help="A weights file or its folder, in place of the released weights.")]
-RandomWeights = Annotated[bool, Option("--random-weights", help="Use seeded, untrained weights, as a control.")]
-Detector = Annotated[Path | None, Option(help="The detector's checkpoint. Default: unc-nlp/frcnn-vg-finetuned.")]
-FeatureType = Annotated[choices.FeatureType, Option(help="How region features are stored.")]
-Images = Annotated[Path | None, Option(help="A folder or zip of photos, for the report's examples.")]
-Device = Annotated[choices.DeviceName, Option(help="`auto` takes a usable GPU, else the CPU.")]
-Precision = Annotated[choices.Precision, Option(help="`auto` is fp16 for a Transformer on a GPU, else fp32.")]
-Threads = Annotated[int | None, Option(min=1, help="CPU threads. Default: all that this job may use.")]
-Shard = Annotated[str | None, Option(metavar="I/N", help="Do only part I of N, counting from 0; `merge` joins them.")]
-Ray = Annotated[bool, Option("--ray", help="Spread the work over a local Ray cluster.")]
-RayAddress = Annotated[str | None, Option(help="Spread the work over the Ray cluster at this address.")]
+_REQUIRED = Parameter.empty
 
 
-def _options(context: typer.Context, *without: str) -> dict[str, Any]:
-    """The command's parsed options, as its function's arguments."""
-    options = {name: value for name, value in context.params.items() if name not in without}
-    if "ray" in options:
-        options["ray"] = options.pop("ray_address") or options["ray"]
-    if options.get("corpus"):  # as paths, so that a mistyped name is never taken for a sentence
-        corpus = options["corpus"]
-        options["corpus"] = Path(corpus) if isinstance(corpus, str | Path) else [Path(name) for name in corpus]
-    return options
+def _option(kind: Any, default: Any, text: str, *names: str, **settings: Any) -> tuple[Any, Any]:
+    return Annotated[kind, Option(*names, help=text, **settings)], default
+
+
+def _argument(kind: Any, text: str, default: Any = _REQUIRED) -> tuple[Any, Any]:
+    return Annotated[kind, Argument(help=text)], default
+
+
+def _flag(name: str, text: str) -> tuple[Any, Any]:
+    return _option(bool, False, text, name)
+
+
+_OPTIONS = {
+    "model": _argument(str, _MODEL),
+    "corpus": _argument(list[Path] | None, _CORPUS, None),
+    "vectors": _argument(str, _VECTORS),
+    "output": _option(Path, _REQUIRED, "Where to write.", "--output", "-o"),
+    "overwrite": _flag("--overwrite", "Replace an earlier output, once the new one is complete."),
+    "words": _option(Path | None, None, "Target words, one a line. Default: the benchmarks' words."),
+    "benchmarks": _option(list[str] | None, None, _BENCHMARK, "--benchmark", "-b"),
+    "norms": _option(Path | None, None, "Concreteness ratings from 1 to 5. Default: Brysbaert's, downloaded."),
+    "features": _option(list[str] | None, None, "A regions store; SOURCE=PATH ties it to one source. Repeatable."),
+    "skip_missing_images": _flag("--skip-missing-images", "Drop rows whose image has no features."),
+    "text_column": _option(str | None, None, "The corpus's text column, if its name is unusual."),
+    "image_column": _option(str | None, None, "The corpus's image column, if its name is unusual."),
+    "split": _option(choices.Split, "auto", "Whether plain text is read by lines or split into sentences."),
+    "per_word": _option(int, 100, "Rows to draw for each word.", min=1),
+    "seed": _option(int, 0, "Seed of the sample's order and of the report's resampling."),
+    "in_order": _flag("--in-order", "Take rows in the corpus's order, not a seeded one."),
+    "layers": _option(str | None, None, "`all`, or a list such as 0,2-4. Default: all, or the paper's if multimodal."),
+    "subwords": _option(choices.Subwords, "mean", "How a word's pieces are pooled."),
+    "contexts": _option(choices.Contexts, "mean", "How a word's occurrences are pooled."),
+    "modality": _option(choices.Modality, "lang", "Pool the text state, the global region's, or their product."),
+    "alone": _flag("--alone", "Encode each word by itself, without a corpus."),
+    "transform": _option(str | None, None, "none, center, standardize, or drop:K for the top K principal components."),
+    "checkpoint": _option(Path | None, None, "A weights file or its folder, in place of the released weights."),
+    "random_weights": _flag("--random-weights", "Use seeded, untrained weights, as a control."),
+    "detector": _option(Path | None, None, "The detector's checkpoint. Default: unc-nlp/frcnn-vg-finetuned."),
+    "dtype": _option(choices.FeatureType, "float16", "How region features are stored."),
+    "append": _flag("--append", "Add these images to the store that is there."),
+    "images": _option(Path | None, None, "A folder or zip of photos, for the report's examples."),
+    "device": _option(choices.DeviceName, "auto", "`auto` takes a usable GPU, else the CPU."),
+    "precision": _option(choices.Precision, "auto", "`auto` is fp16 for a Transformer on a GPU, else fp32."),
+    "threads": _option(int | None, None, "CPU threads. Default: all that this job may use.", min=1),
+    "batch_tokens": _option(int | None, None, "Tokens a batch. It changes only speed and memory.", min=1),
+    "shard": _option(str | None, None, "Do only part I of N, counting from 0; `merge` joins them.", metavar="I/N"),
+    "ray": _flag("--ray", "Spread the work over a local Ray cluster."),
+    "ray_address": _option(str | None, None, "Spread the work over the Ray cluster at this address."),
+    "profile": _flag("--profile", "Print where the time went."),
+    "trace": _option(Path | None, None, "Write ONNX Runtime's trace to this JSON file."),
+    "pairs": _option(choices.PairRule, "shared", "Score on the pairs that all models cover, or each on its own."),
+    "style": _option(choices.OutputFormat, "table", "How to print the scores.", "--format"),
+    "count": _option(int, 10, "How many neighbours to list.", "--count", "-n", min=1),
+}
+_MANY_VECTORS = _argument(list[str], _VECTORS + " The first is the baseline.")
+_READING = "skip_missing_images text_column image_column split"
+_POOLING = "layers subwords contexts modality"
+
+
+def _command(names: str, **own: tuple[Any, Any]) -> Callable[[Callable[..., None]], object]:
+    """A command with these options, in this order. They are those of `_OPTIONS`, unless it has its `own`."""
+    options = {name: (_OPTIONS | own)[name] for name in names.split()}
+
+    def declare(function: Any) -> object:
+        @wraps(function)
+        def call(**given: Any) -> None:
+            if "ray" in given:
+                given["ray"] = given.pop("ray_address") or given["ray"]
+            function(**given)
+
+        parameters = [Parameter(n, Parameter.KEYWORD_ONLY, annotation=t, default=d) for n, (t, d) in options.items()]
+        call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        vars(call)["__signature__"] = Signature(parameters)
+        return app.command()(call)
+
+    return declare
 
 
 def _show(frame: "pl.DataFrame", style: str = "table") -> None:
@@ -95,227 +130,108 @@ def _show_best(best: "pl.DataFrame") -> None:
     _show(best.filter(subset="all").select("model", "benchmark", "layer", "rho", "pairs", "total", *flag))
 
 
-@app.command()
-def run(
-    context: typer.Context,
-    corpus: Corpora = None,
-    models: Annotated[
-        list[str] | None, Option("--model", "-m", help=f"{_MODEL} Or vectors. Repeatable; default: bert.")
-    ] = None,
-    output: Annotated[Path | None, Option("--output", "-o", help="The study's folder. Default: groundvec-run.")] = None,
-    words: Words = None,
-    benchmarks: Benchmarks = None,
-    norms: Norms = None,
-    features: Annotated[
-        list[str] | None, Option(help="A regions store, a feature file or photos; SOURCE=PATH ties it. Repeatable.")
-    ] = None,
-    per_word: Annotated[
-        int | None, Option(min=1, help="Rows to draw for each word. Default: 100; 2 in the demo.")
-    ] = None,
-    seed: Seed = 0,
-    in_order: InOrder = False,
-    skip_missing_images: SkipMissing = False,
-    text_column: TextColumn = None,
-    image_column: ImageColumn = None,
-    split: Split = "auto",
-    layers: Layers = None,
-    subwords: Subwords = "mean",
-    contexts: Contexts = "mean",
-    modality: Modality = "lang",
-    transform: Transform = None,
-    checkpoint: Checkpoint = None,
-    random_weights: RandomWeights = False,
-    detector: Detector = None,
-    dtype: FeatureType = "float16",
-    images: Images = None,
-    device: Device = "auto",
-    precision: Precision = "auto",
-    threads: Threads = None,
-    ray: Ray = False,
-    ray_address: RayAddress = None,
-    overwrite: Overwrite = False,
-) -> None:
+@_command(
+    f"corpus models output words benchmarks norms features per_word seed in_order {_READING} {_POOLING} transform "
+    "checkpoint random_weights detector dtype images device precision threads ray ray_address overwrite",
+    models=_option(list[str] | None, None, f"{_MODEL} Or vectors. Repeatable; default: bert.", "--model", "-m"),
+    output=_option(Path | None, None, "The study's folder. Default: groundvec-run.", "--output", "-o"),
+    features=_option(
+        list[str] | None, None, "A regions store, a feature file or photos; SOURCE=PATH ties it. Repeatable."
+    ),
+    per_word=_option(int | None, None, "Rows to draw for each word. Default: 100; 2 in the demo.", min=1),
+)
+def run(**options: Any) -> None:
     """Sample, extract, score and report. Without a corpus, a demo."""
-    _show_best(groundvec.run(**_options(context)))
+    _show_best(groundvec.run(**options))
 
 
-@app.command()
-def export(
-    context: typer.Context,
-    model: Model,
-    output: Annotated[Path | None, Option("--output", "-o", help="The folder to write. Default: in the cache.")] = None,
-    checkpoint: Checkpoint = None,
-    random_weights: RandomWeights = False,
-    overwrite: Overwrite = False,
-) -> None:
+@_command(
+    "model output checkpoint random_weights overwrite",
+    output=_option(Path | None, None, "The folder to write. Default: in the cache.", "--output", "-o"),
+)
+def export(**options: Any) -> None:
     """Export a model to ONNX, with every hidden state as an output."""
-    print(groundvec.export_model(**_options(context)))
+    print(groundvec.export_model(**options))
 
 
-@app.command()
-def sample(
-    context: typer.Context,
-    corpus: Annotated[list[Path], Argument(help=_CORPUS)],
-    output: Output,
-    words: Words = None,
-    benchmarks: Benchmarks = None,
-    per_word: Annotated[int, Option(min=1, help="Rows to draw for each word.")] = 100,
-    seed: Seed = 0,
-    in_order: InOrder = False,
-    features: Features = None,
-    skip_missing_images: SkipMissing = False,
-    text_column: TextColumn = None,
-    image_column: ImageColumn = None,
-    split: Split = "auto",
-    overwrite: Overwrite = False,
-) -> None:
+@_command(
+    f"corpus output words benchmarks per_word seed in_order features {_READING} overwrite",
+    corpus=_argument(list[Path], _CORPUS),
+)
+def sample(**options: Any) -> None:
     """Draw a quota of sentences for each word, into a Parquet file."""
     from groundvec.toolkit.commands.sample import sample_summary
 
-    groundvec.sample(**_options(context))
-    _show(sample_summary(output))
+    groundvec.sample(**options)
+    _show(sample_summary(options["output"]))
 
 
-@app.command()
-def features(
-    context: typer.Context,
-    sources: Annotated[list[Path], Argument(help="Feature TSV, LMDB or npz files, or photos: files, folders or zips.")],
-    output: Output,
-    corpus: Annotated[
-        list[Path] | None, Option(help="Keep only the images of this corpus or sample. Repeatable.")
-    ] = None,
-    text_column: TextColumn = None,
-    image_column: ImageColumn = None,
-    dtype: FeatureType = "float16",
-    detector: Detector = None,
-    random_weights: RandomWeights = False,
-    device: Device = "auto",
-    precision: Precision = "auto",
-    shard: Shard = None,
-    ray: Ray = False,
-    ray_address: RayAddress = None,
-    append: Annotated[bool, Option("--append", help="Add these images to the store that is there.")] = False,
-    overwrite: Overwrite = False,
-) -> None:
+@_command(
+    "sources output corpus text_column image_column dtype detector random_weights device precision shard ray "
+    "ray_address append overwrite",
+    sources=_argument(list[Path], "Feature TSV, LMDB or npz files, or photos: files, folders or zips."),
+    corpus=_option(list[Path] | None, None, "Keep only the images of this corpus or sample. Repeatable."),
+)
+def features(**options: Any) -> None:
     """Make a regions store from feature files or photos."""
-    groundvec.features(**_options(context))
+    groundvec.features(**options)
 
 
-@app.command()
-def extract(
-    context: typer.Context,
-    model: Model,
-    output: Output,
-    corpus: Corpora = None,
-    words: Words = None,
-    benchmarks: Benchmarks = None,
-    features: Features = None,
-    layers: Layers = None,
-    subwords: Subwords = "mean",
-    contexts: Contexts = "mean",
-    modality: Modality = "lang",
-    alone: Annotated[bool, Option("--alone", help="Encode each word by itself, without a corpus.")] = False,
-    skip_missing_images: SkipMissing = False,
-    text_column: TextColumn = None,
-    image_column: ImageColumn = None,
-    split: Split = "auto",
-    checkpoint: Checkpoint = None,
-    random_weights: RandomWeights = False,
-    device: Device = "auto",
-    precision: Precision = "auto",
-    threads: Threads = None,
-    batch_tokens: Annotated[int | None, Option(min=1, help="Tokens a batch. It changes only speed and memory.")] = None,
-    shard: Shard = None,
-    ray: Ray = False,
-    ray_address: RayAddress = None,
-    profile: Annotated[bool, Option("--profile", help="Print where the time went.")] = False,
-    trace: Annotated[Path | None, Option(help="Write ONNX Runtime's trace to this JSON file.")] = None,
-    overwrite: Overwrite = False,
-) -> None:
+@_command(
+    f"model output corpus words benchmarks features {_POOLING} alone {_READING} checkpoint random_weights device "
+    "precision threads batch_tokens shard ray ray_address profile trace overwrite"
+)
+def extract(**options: Any) -> None:
     """Pool each word's states over a corpus, at every layer, into a store."""
-    groundvec.extract(**_options(context))
+    groundvec.extract(**options)
 
 
-@app.command()
-def merge(
-    context: typer.Context,
-    stores: Annotated[list[Path], Argument(help="Every shard of one `extract` or `features` job.")],
-    output: Output,
-    overwrite: Overwrite = False,
-) -> None:
+@_command("stores output overwrite", stores=_argument(list[Path], "Every shard of one `extract` or `features` job."))
+def merge(**options: Any) -> None:
     """Join shards into one store."""
-    groundvec.merge(**_options(context))
+    groundvec.merge(**options)
 
 
-@app.command()
-def score(
-    context: typer.Context,
-    vectors: ManyVectors,
-    benchmarks: Benchmarks = None,
-    norms: Norms = None,
-    transform: Transform = None,
-    pairs: Annotated[
-        choices.PairRule, Option(help="Score on the pairs that all models cover, or each on its own.")
-    ] = "shared",
-    style: Annotated[choices.OutputFormat, Option("--format", help="How to print the scores.")] = "table",
-) -> None:
+@_command("vectors benchmarks norms transform pairs style", vectors=_MANY_VECTORS)
+def score(style: str, **options: Any) -> None:
     """Correlate each layer's cosines with human similarity judgments."""
     from groundvec.toolkit.scoring.presenting import layer_tables
 
-    scores = groundvec.score(**_options(context, "style"))
+    scores = groundvec.score(**options)
     if style == "table":
         sys.stdout.write(layer_tables(scores))
     else:
         _show(scores, style)
 
 
-@app.command()
-def report(
-    context: typer.Context,
-    vectors: ManyVectors,
-    output: Output,
-    benchmarks: Benchmarks = None,
-    norms: Norms = None,
-    corpus: Annotated[Path | None, Option(help="The sample, for its statistics and example sentences.")] = None,
-    images: Images = None,
-    transform: Transform = None,
-    seed: Seed = 0,
-    overwrite: Overwrite = False,
-) -> None:
+@_command(
+    "vectors output benchmarks norms corpus images transform seed overwrite",
+    vectors=_MANY_VECTORS,
+    corpus=_option(Path | None, None, "The sample, for its statistics and example sentences."),
+)
+def report(**options: Any) -> None:
     """Write the analysis as an HTML page, with CSV, LaTeX and PDF files."""
-    _show_best(groundvec.report(**_options(context)))
+    _show_best(groundvec.report(**options))
 
 
-@app.command()
-def similar(
-    context: typer.Context,
-    vectors: OneVectors,
-    word: Annotated[str, Argument(help="The word to start from.")],
-    layer: Annotated[int | None, Option(help="Default: the last.")] = None,
-    count: Annotated[int, Option("--count", "-n", min=1, help="How many neighbours to list.")] = 10,
-    transform: Transform = None,
-) -> None:
+@_command(
+    "vectors word layer count transform",
+    word=_argument(str, "The word to start from."),
+    layer=_option(int | None, None, "Default: the last."),
+)
+def similar(**options: Any) -> None:
     """List a word's nearest neighbours."""
-    _show(groundvec.similar(**_options(context)))
+    _show(groundvec.similar(**options))
 
 
-@app.command()
-def convert(
-    context: typer.Context,
-    vectors: OneVectors,
-    output: Output,
-    layer: Annotated[int, Option(help="The layer to write.")],
-    transform: Transform = None,
-    overwrite: Overwrite = False,
-) -> None:
+@_command("vectors output layer transform overwrite", layer=_option(int, _REQUIRED, "The layer to write."))
+def convert(**options: Any) -> None:
     """Write one layer as a word2vec file: binary for .bin, else text."""
-    groundvec.convert(**_options(context))
+    groundvec.convert(**options)
 
 
-@app.command()
-def fetch(
-    models: Annotated[list[str] | None, Argument(help="Models, `detector` or `glove`. Default: bert.")] = None,
-) -> None:
+@_command("models", models=_argument(list[str] | None, "Models, `detector` or `glove`. Default: bert.", None))
+def fetch(models: list[str] | None) -> None:
     """Cache models, benchmarks and norms, for machines that are offline."""
     for name, path in groundvec.fetch(models or ()).items():
         print(name, path, sep="\t")
