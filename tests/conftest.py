@@ -14,6 +14,9 @@ from groundvec.toolkit.inputs import datasets
 
 from support import FEATURE_WIDTH, SIZES, WORDS, make_model, make_volta, sentences, write_lines, write_tsv
 
+# Tests run on the CPU, here and in the processes that they start. Those about the GPU show it to their own.
+os.environ.setdefault("GROUNDVEC_TEST_GPUS", os.environ.get("CUDA_VISIBLE_DEVICES", "0"))
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 

@@ -3,11 +3,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import groundvec
 
 from support import ROOT
 
 
+@pytest.mark.slow
 def test_the_speed_suite_works(store, pairs):
     subprocess.run(
         [sys.executable, ROOT / "benchmarks/run.py", "--size", "tiny", "--device", "cpu", "-o", "r.json"], check=True

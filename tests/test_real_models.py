@@ -11,7 +11,7 @@ import groundvec
 
 from support import DATA, WORDS, assert_pools_to, needs_shared, pytorch_occurrences, sentences
 
-pytestmark = [needs_shared, pytest.mark.xdist_group("real models")]
+pytestmark = [pytest.mark.slow, needs_shared, pytest.mark.xdist_group("real models")]
 BERT, ROBERTA, XLMR = "google-bert/bert-base-uncased", "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"
 GPT2, MBERT = "distilbert/distilgpt2", "google-bert/bert-base-multilingual-cased"
 PIECES = {  # a word in a sentence, and the pieces of each occurrence
