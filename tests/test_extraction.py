@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas
@@ -17,9 +18,12 @@ from hypothesis import strategies as st
 
 import groundvec
 from groundvec import GroundvecError
-from groundvec.kernels import cpu
 from groundvec.toolkit.extraction import int8, windows
 from groundvec.toolkit.extraction.batches import cut
+from groundvec.toolkit.extraction.pieces import Splitter
+from groundvec.toolkit.extraction.sinks import WordSink
+from groundvec.toolkit.extraction.totals import Totals
+from groundvec.toolkit.runtime.cpu import CpuDevice
 
 from support import WORDS, assert_same, cli, pytorch_occurrences, sentences, stacked
 
@@ -131,9 +135,22 @@ def test_embed_with_a_target_for_each_sentence(bert):
 
 
 def test_sums_do_not_saturate():
-    totals, ones = np.zeros((1, 1, 4)), np.ones((3000, 1, 4), np.float32)
-    cpu.scatter(ones, np.arange(3000), np.array([0, 3000]), np.array([0]), np.ones(3000, np.int64), 0, totals)
-    assert (totals / 3000 == 1).all()
+    """In float32, 2²⁴ + 1 is 2²⁴."""
+    sink = WordSink(Totals.empty(1, 1, 4, "mean"), CpuDevice())
+    for weights in [2**24], [1] * 3000:
+        occurrences = pl.DataFrame({"word": 0, "weight": weights})
+        sink.add(SimpleNamespace(occurrences=occurrences, pooled=np.ones((len(weights), 1, 4), np.float32)))
+    assert (sink.totals().layer(0) == 1).all()
+
+
+@given(st.lists(st.text("dog DOG.,'\t\u0301\u00ad\0éİΣ猫🦊[]", max_size=20), min_size=1, max_size=8))
+def test_splitting_distinct_words_gives_the_tokenizers_pieces(bert, texts):
+    texts = pl.Series([*texts, "[SEP] skateboards"] * 50)
+    by_word, whole = Splitter(bert), Splitter(bert)
+    assert by_word._is_by_word
+    whole._is_by_word = False
+    for ours, expected in zip(by_word.split(texts), whole.split(texts), strict=True):
+        np.testing.assert_array_equal(ours, expected)
 
 
 @pytest.mark.parametrize("contexts", ["mean", "min"])

@@ -2,7 +2,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -21,15 +20,27 @@ from groundvec.toolkit.stores.regions import RegionWriter
 
 from support import WORDS, assert_same, sentences, write_lines, write_tsv
 
-# The command line, saving all the time, in small windows and chunks. It says when its imports are done.
+# The command line, saving all the time, in small windows and chunks. At its Nth step of work it sends itself a signal.
 EAGER = """
-from groundvec import cli, extract, features, merge
+import os, sys
+from groundvec import cli
 from groundvec.toolkit.artifacts import resuming
-from groundvec.toolkit.extraction import windows
-from groundvec.toolkit.stores import regions
+from groundvec.toolkit.extraction import sinks, windows
+from groundvec.toolkit.stores import regions, vectors
 resuming.SAVE_EVERY_SECONDS, resuming._SAVING_SHARE = 0.01, 0.5
 windows.WINDOW_SIZES["cpu"], regions._CHUNK_BYTES = 20_000, 20_000
-print(flush=True)
+number, last, steps = int(sys.argv.pop(1)), int(sys.argv.pop(1)), []
+
+def counted(step):
+    def count(*arguments):
+        steps.append(print("step", flush=True))
+        if len(steps) == last:
+            os.kill(os.getpid(), number)
+        return step(*arguments)
+    return count
+
+for owner, name in (sinks.WordSink, "add"), (regions.RegionWriter, "add"), (vectors.Vectors, "layer"):
+    setattr(owner, name, counted(getattr(owner, name)))
 cli.main()
 """
 
@@ -65,40 +76,24 @@ def test_killed_at_random_moments(command, bert, words, pairs):
     else:
         arguments = ["features", table] if command == "features" else ["extract", bert, corpus, "--words", words]
 
-    def start(output):
-        process = subprocess.Popen(
-            [sys.executable, "-c", EAGER, *map(str, arguments), "-o", output],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-        )
-        process.stdout.readline()
-        return process
+    def steps(output, number=0, last=0):
+        """The exit status, and how many steps of work were begun."""
+        command = [sys.executable, "-c", EAGER, *map(str, [int(number), last, *arguments]), "-o", output]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert "Traceback" not in done.stderr
+        return done.returncode, done.stdout.count("step")
 
-    straight, started = start("straight.zarr"), time.monotonic()
-    while not Path("straight.zarr").exists():
-        assert straight.poll() in (None, 0), straight.communicate()[1]
-        time.sleep(0.002)
-    seconds, random = time.monotonic() - started, np.random.default_rng(0)
-    straight.communicate()
-    for attempt, number in enumerate(
-        [signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGKILL, None]
-    ):
-        process = start("killed.zarr")
-        if number:
-            time.sleep(seconds * random.uniform(0.35, 0.55 + 0.05 * attempt))
-            process.send_signal(number)
-        errors = process.communicate()[1]
-        assert number or process.returncode == 0, errors
-        if Path("killed.zarr").exists():
-            break
+    (status, whole), random = steps("straight.zarr"), np.random.default_rng(0)
+    resumes = command != "merge vectors"
+    assert status == 0
+    for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT) if resumes else (signal.SIGKILL,):
+        status, _ = steps("killed.zarr", number, int(whole * random.uniform(0.1, 0.2)) + 2)
+        assert status == (-number if number == signal.SIGKILL else 128 + number)
         for path in "killed.zarr", "killed.zarr.groundvec-partial/new/killed.zarr":
-            if (
-                path == "killed.zarr"
-                or not Path(path, "zarr.json").exists()
-                or b'"complete": true' not in Path(path, "zarr.json").read_bytes()
-            ):
-                with pytest.raises(GroundvecError):
-                    groundvec.score(path, pairs)
+            with pytest.raises(GroundvecError):
+                groundvec.score(path, pairs)
+    status, rest = steps("killed.zarr")
+    assert status == 0 and (0 < rest < 0.8 * whole if resumes else rest == whole)
     xarray.testing.assert_allclose(contents("killed.zarr"), contents("straight.zarr"), atol=1e-5, rtol=0)
 
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,8 +12,19 @@ from safetensors.torch import load_file
 
 import groundvec
 from groundvec import GroundvecError
+from groundvec.export import families
 
-from support import SIZES, WORDS, assert_pools_to, assert_same, make_model, pytorch_occurrences, sentences, stacked
+from support import (
+    ROOT,
+    SIZES,
+    WORDS,
+    assert_pools_to,
+    assert_same,
+    make_model,
+    pytorch_occurrences,
+    sentences,
+    stacked,
+)
 
 TEXTS = [*sentences(30), "We ate ice  cream.", "dog sees dog"]
 
@@ -159,6 +171,15 @@ def test_random_weights_are_seeded_and_kept_apart(bert_checkpoint):
     assert (first / "weights.bin").read_bytes() == (second / "weights.bin").read_bytes()
     assert groundvec.export_model(bert_checkpoint, random_weights=True) != groundvec.export_model(bert_checkpoint)
     assert groundvec.extract(first, TEXTS, words=WORDS).random_weights
+
+
+def test_the_manuals_new_family_is_one_entry(monkeypatch):
+    assert '`"camembert": _roberta`' in (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    monkeypatch.setitem(families.BERT_LIKE, "camembert", families._roberta)
+    checkpoint, texts = make_model(Path("camembert"), "camembert", "unigram", **SIZES), sentences(20)
+    model = groundvec.load_model(checkpoint)
+    assert model.manifest.encoder  # not traced
+    assert_pools_to(groundvec.extract(model, texts, words=WORDS), pytorch_occurrences(checkpoint, texts, WORDS))
 
 
 def test_a_cut_weights_file_is_refused(bert, tmp_path):

@@ -1,0 +1,87 @@
+"""What release 0.1.0 stored. The files in stored/ are never made again."""
+
+import json
+import logging
+import shutil
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+
+import pytest
+
+import groundvec
+from groundvec import GroundvecError
+from groundvec.export.encoder import Encoder
+from groundvec.export.manifest import Manifest
+from groundvec.toolkit.artifacts.jobs import Job
+from groundvec.toolkit.images.regions.sources import Source, find_sources
+
+from support import WORDS, image_regions, tsv_line, write_lines
+
+STORED = Path(__file__).parent / "stored" / "version-1"
+
+
+def run_study(**options):
+    features = ["inputs/features.tsv", "inputs/arrays"]
+    options |= {"benchmarks": "inputs/pairs.tsv", "features": features, "layers": "2"}
+    return groundvec.run("inputs/captions.csv", "model", "study", **options)
+
+
+def chunks_and_sample():
+    return {
+        path: path.stat().st_mtime_ns
+        for pattern in ("*.zarr/*/c/**/*", "*.parquet")
+        for path in Path("study").glob(pattern)
+    }
+
+
+def test_a_finished_study_is_current_and_then_goes_by_todays_rule(caplog, monkeypatch):
+    shutil.copytree(STORED, ".", dirs_exist_ok=True)
+    before = chunks_and_sample()
+    with caplog.at_level(logging.INFO, "groundvec"):
+        run_study()
+    assert chunks_and_sample() == before and "model.zarr is current" in caplog.text
+    monkeypatch.delattr(Source, "first_fingerprint")
+    run_study()
+    assert chunks_and_sample() == before
+
+
+def test_a_study_whose_features_have_changed_is_not_adopted():
+    shutil.copytree(STORED, ".", dirs_exist_ok=True)
+    write_lines(Path("inputs/features.tsv"), [tsv_line(image, *image_regions(image + 3)) for image in (3, 6)])
+    with pytest.raises(GroundvecError, match=r"regions\.zarr differs from this run in its sources"):
+        run_study()
+
+
+def test_the_first_fingerprint_of_a_large_file():
+    Path("large.tsv").write_bytes(bytes(range(251)) * 300_000)
+    assert find_sources(Path("large.tsv"))[0].first_fingerprint() == "5a6ed718b7944014"
+
+
+def test_damage_to_a_folder_without_a_listing_shows():
+    folder = shutil.copytree(STORED / "model", Path("model"))
+    groundvec.load_model(folder)
+    with (folder / "weights.bin").open("rb+") as file:
+        file.write(bytes(64))
+    with pytest.raises(GroundvecError, match="is damaged"):
+        groundvec.load_model(folder)
+
+
+def test_a_new_field_changes_no_fingerprint_until_it_is_used():
+    @dataclass(frozen=True)
+    class Later(Encoder):
+        window: int | None = field(default=None, kw_only=True)
+
+    encoder = Manifest.load(STORED / "model").encoder
+    same = {entry.name: getattr(encoder, entry.name) for entry in fields(encoder)}
+    assert repr(Later(**same).identity()) == repr(encoder.identity()) != repr(Later(**same, window=8).identity())
+    assert repr(encoder.identity()) == repr(json.loads((STORED / "model/groundvec.json").read_text())["encoder"])
+
+
+def test_a_new_setting_leaves_earlier_outputs_current():
+    @dataclass(frozen=True)
+    class Later(Job):
+        words: list[str]
+        cased: bool = False
+
+    assert Later(WORDS).differences({"words": WORDS}) == []
+    assert Later(WORDS, cased=True).differences({"words": WORDS}) == ["cased"]
