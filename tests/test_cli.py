@@ -10,7 +10,6 @@ import typer
 
 import groundvec
 from groundvec.cli import app
-from groundvec.toolkit.runtime.choosing import gpu_count
 
 from support import COMMAND, ROOT, cli, write_lines
 
@@ -65,11 +64,7 @@ def test_heavy_libraries_are_imported_only_where_needed(bert, corpus, words, sto
         ("MODEL CORPUS --shard 2/2", "--shard 2/2 is not"),
         ("MODEL CORPUS -o old.zarr", "old.zarr exists"),
         ("MODEL CORPUS --device cpu --precision fp16", "only with --device cuda"),
-        pytest.param(
-            "MODEL CORPUS --device cuda",
-            "needs an NVIDIA driver",
-            marks=pytest.mark.skipif(gpu_count(), reason="has a GPU"),
-        ),
+        ("MODEL CORPUS --device cuda", "needs an NVIDIA driver"),
     ],
 )
 def test_a_mistake_gives_one_message_and_loses_nothing(bert, corpus, words, store, arguments, message):

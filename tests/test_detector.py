@@ -38,7 +38,9 @@ def with_threshold(threshold):
 
 @needs_shared
 @pytest.mark.parametrize("name", ["landscape", "portrait", "greyscale"])
-def test_every_reference_array(name):
+@pytest.mark.parametrize("is_padded", [False, True], ids=["as it is", "padded as on a GPU"])
+def test_every_reference_array(name, is_padded, monkeypatch):
+    monkeypatch.setattr(CpuDevice, "plans_by_shape", is_padded)
     detector, image = (
         Detector(groundvec.export_model("detector", checkpoint=GOLDEN), CpuDevice()),
         Photo(GOLDEN / f"{name}.png").decode(),

@@ -14,8 +14,8 @@ from ...runtime.device import Array, Device, OutOfMemoryError
 from ...stores.images import Regions
 from .selection import Selection, map_cells, propose, select
 
-# ONNX Runtime keeps cuDNN's plans for fewer than 16 shapes, so on a GPU shapes go up in these steps.
-_SIDE_STEP, _REGION_STEP = 96, 25
+# ONNX Runtime keeps cuDNN's plans for 8 shapes, and past that makes each anew. So a GPU gets few shapes.
+_REGION_STEP = 50
 
 
 def network_input(image: Image.Image, settings: DetectorSettings) -> np.ndarray:
@@ -63,9 +63,10 @@ class Detector:
         self._batch = device.batch_regions
 
     def _padded(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
-        """The image in one of a dozen sizes, and for each stage a mask of its own part. The results are the same."""
-        least, (height, width) = self.exported.settings.short_side, pixels.shape[2:]
-        sides = [least + math.ceil(max(side - least, 0) / _SIDE_STEP) * _SIDE_STEP for side in (height, width)]
+        """The image in one of five sizes, and for each stage a mask of its own part. The results are the same."""
+        settings, (height, width) = self.exported.settings, pixels.shape[2:]
+        steps = settings.short_side, math.ceil((settings.short_side + settings.long_side) / 2), settings.long_side
+        sides = [min((step for step in steps if step >= side), default=side) for side in (height, width)]
         inputs = {"image": self.device.host_array((1, 3, *sides), np.float32)}
         inputs["image"][..., :height, :width] = pixels
         inputs["image"][..., height:, :] = inputs["image"][..., width:] = 0
