@@ -4,6 +4,8 @@ import importlib
 import os
 from typing import TYPE_CHECKING
 
+from groundvec.toolkit.runtime import threads as _threads  # noqa: F401 (it must see every fork)
+
 __version__ = "0.1.0"
 
 # ONNX Runtime reads this when it is imported; its API switch can come too late.

@@ -10,8 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from google.protobuf.message import DecodeError
 from onnx import helper
 
+from ..errors import DamagedError
 from .builder import Builder, Graph, element_type
 from .embeddings import embed_regions, embed_text
 from .encoder import Encoder, RegionInput
@@ -125,7 +127,10 @@ def _add_in_half(g: Builder, node: onnx.NodeProto) -> None:
 
 
 def _traced_graphs(folder: Path, width: int, request: Request) -> Graphs:
-    model = onnx.load(folder / MODEL_FILE, load_external_data=False)
+    try:
+        model = onnx.load(folder / MODEL_FILE, load_external_data=False)
+    except DecodeError as error:
+        raise DamagedError(f"{folder / MODEL_FILE} is damaged. Delete the folder and export again.") from error
     g = Builder(Weights(folder, {}), opset=next(entry.version for entry in model.opset_import if not entry.domain))
     g.initializers = {tensor.name: tensor for tensor in model.graph.initializer}
     ids = g.op("Reshape", g.input("ids", np.int64, [None]), g.input("batch_shape", np.int64, [2]))

@@ -50,7 +50,7 @@ def _whole_record(folder: Path) -> dict[str, Any]:
     try:
         record = json.loads((folder / MANIFEST_FILE).read_bytes())
         version, sizes, _ = record["format_version"], record["files"], record["groundvec_format"]
-    except (ValueError, KeyError) as error:
+    except (ValueError, KeyError, TypeError) as error:
         raise DamagedError(f"{folder / MANIFEST_FILE} is damaged. Delete the folder and export again.") from error
     if version > FORMAT_VERSION:
         raise GroundvecError(f"{folder} has format version {version}, from a newer groundvec. Upgrade to read it.")

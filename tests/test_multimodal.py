@@ -218,7 +218,7 @@ def test_no_work_is_done_twice(lxmert, regions, monkeypatch):
 
 
 def image_windows(rows, regions, staged_states, *arguments):
-    images = SimpleNamespace(features=SimpleNamespace(counts=np.full(rows.height, regions)))
+    images = SimpleNamespace(sizes=lambda positions: np.full(len(positions), regions))
     task = SimpleNamespace(images=images, staged_states=staged_states)
     return [window.rows for window in windows.table_windows(rows, task, *arguments)]
 

@@ -18,6 +18,7 @@ from PIL import Image
 
 import groundvec
 from groundvec import GroundvecError
+from groundvec.errors import Stopped
 from groundvec.toolkit.artifacts import identity, resuming, staging
 from groundvec.toolkit.artifacts.outputs import Output
 from groundvec.toolkit.artifacts.seals import NOTED_FILE, write_note
@@ -80,6 +81,26 @@ def test_a_failed_rename_keeps_the_old_output_and_the_finished_work(bert, corpus
     assert [path.name for path in Path().iterdir()] == ["v.zarr"]
 
 
+@pytest.mark.parametrize("taken", ["", "vectors/c/1"])
+def test_finished_work_that_was_moved_away_is_done_again(bert, corpus, taken, monkeypatch):
+    with monkeypatch.context() as patch:
+        fail_rename_to(patch, "v.zarr", OSError(errno.EBUSY, "Device or resource busy"))
+        with pytest.raises(GroundvecError, match="It is kept as"):
+            groundvec.extract(bert, corpus, "v.zarr", words=WORDS)
+    shutil.rmtree(Path("v.zarr.groundvec-partial/new/v.zarr", taken))
+    expected = groundvec.extract(bert, corpus, "v.zarr", words=WORDS[: None if taken else 3])
+    assert_same(groundvec.load_vectors("v.zarr"), expected)
+
+
+def test_progress_without_its_draft_starts_again(monkeypatch):
+    table = write_tsv(Path("f.tsv"), range(5))
+    before(monkeypatch, RegionWriter, "add", lambda: os.kill(os.getpid(), signal.SIGTERM))
+    with pytest.raises(Stopped):
+        groundvec.features(table, "r.zarr")
+    shutil.rmtree("r.zarr.groundvec-partial/new")
+    assert RegionStore(groundvec.features(table, "r.zarr")).keys == list("01234")
+
+
 def test_a_mount_point_is_refused_before_any_work(bert, corpus, monkeypatch):
     Path("volume").mkdir()
     monkeypatch.setattr(os.path, "ismount", lambda path: Path(path).name == "volume")
@@ -115,7 +136,7 @@ def test_run_spares_a_report_that_it_did_not_write(store, corpus, pairs):
     groundvec.run(corpus, store, "study", benchmarks=pairs)
     groundvec.report(store, page := Path("study/report.html"), pairs, transform="center", overwrite=True)
     centred = page.read_bytes()
-    with pytest.raises(GroundvecError, match=r"report\.html differs.*--overwrite"):
+    with pytest.raises(GroundvecError, match=r"report\.html looks like the work of `report`.*--overwrite"):
         groundvec.run(corpus, store, "study", benchmarks=pairs)
     assert page.read_bytes() == centred
     groundvec.run(corpus, store, "study", benchmarks=pairs, overwrite=True)
@@ -170,8 +191,9 @@ def test_an_input_that_changes_during_a_job_stops_it(changed, output, bert_check
     options = {"model": model, "corpus": corpus}
     if changed == "regions":
         options = {"model": lxmert, "corpus": captions, "features": groundvec.features(table, "r.zarr")}
+    written = corpus.stat().st_mtime_ns
     change = {
-        "corpus": lambda: write_lines(corpus, sentences(40)[::-1]),
+        "corpus": lambda: os.utime(write_lines(corpus, sentences(40)[::-1]), ns=(written, written)),
         "regions": lambda: groundvec.features(write_tsv(table, range(12, -1, -1)), "r.zarr", overwrite=True),
         "model": lambda: groundvec.export_model(bert_checkpoint, "m", random_weights=True, overwrite=True),
     }[changed]
@@ -207,7 +229,7 @@ def test_a_loaded_model_never_runs_its_folders_successor(bert_checkpoint):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
-@pytest.mark.parametrize("damage", ["zeros", "emptied", "manifest"])
+@pytest.mark.parametrize("damage", ["zeros", "emptied", "groundvec.json", "groundvec-files.json"])
 def test_a_damaged_cache_entry_is_made_again(own_cache, bert_checkpoint, corpus, precision, damage):
     expected = groundvec.extract(bert_checkpoint, corpus, words=WORDS, precision=precision)
     (folder,) = Path("home").glob("int8-*/*" if precision == "int8" else "models-*/*")
@@ -215,7 +237,9 @@ def test_a_damaged_cache_entry_is_made_again(own_cache, bert_checkpoint, corpus,
         for file in folder.iterdir():
             file.unlink()
     else:
-        overwrite_bytes(folder / ("weights.bin" if damage == "zeros" else "groundvec.json"), 500, bytes(16_000))
+        overwrite_bytes(folder / "weights.bin", 500, bytes(16_000))
+    if damage.endswith(".json"):
+        (folder / damage).write_text("[]")
     assert_same(groundvec.extract(bert_checkpoint, corpus, words=WORDS, precision=precision), expected, 0)
 
 
@@ -232,6 +256,10 @@ def test_a_damaged_download_is_fetched_again(own_cache, server):
     for damage in b"c\0\0tent", b"":
         Download("a", address + "a").fetch().write_bytes(damage)
         assert Download("a", address + "a").fetch().read_bytes() == b"content"
+    Download("a", address + "a").path.write_bytes(b"put here by hand")
+    with pytest.raises(GroundvecError, match=r"delete .*a\.groundvec\.json, and put it at"):
+        Download("a", address + "absent").fetch()
+    assert Download("a", address + "a").path.read_bytes() == b"put here by hand"
 
 
 def test_only_a_models_own_content_makes_a_new_export(own_cache, bert_checkpoint):

@@ -16,15 +16,17 @@ from groundvec.toolkit.runtime import machine
 from support import WORDS, sentences, write_lines
 
 POOL = """
-import multiprocessing, sys, groundvec
+import multiprocessing, sys, groundvec, polars
 
 def shape(model):
     return groundvec.embed(model, ["a dog"] * 500, "dog").vectors.shape
 
 if __name__ == "__main__":
-    model, method, used_first = groundvec.load_model(sys.argv[1]), sys.argv[2], sys.argv[3] == "True"
-    if used_first:
+    model, method, used_first = groundvec.load_model(sys.argv[1]), sys.argv[2], sys.argv[3]
+    if used_first == "groundvec":
         shape(model)
+    elif used_first == "polars":
+        polars.DataFrame({"a": [2, 1]}).sort("a").group_by("a").len()
     with multiprocessing.get_context(method).Pool(1) as pool:
         try:
             print(pool.apply_async(shape, [model]).get(60))
@@ -35,11 +37,16 @@ if __name__ == "__main__":
 
 @pytest.mark.parametrize(
     ("method", "used_first", "said"),
-    [("fork", True, '"spawn"'), ("fork", False, "(500, 3, 32)"), ("spawn", True, "(500, 3, 32)")],
+    [
+        ("fork", "groundvec", '"spawn"'),
+        ("fork", "polars", '"spawn"'),
+        ("fork", "nothing", "(500, 3, 32)"),
+        ("spawn", "groundvec", "(500, 3, 32)"),
+    ],
 )
 def test_a_pool_of_processes_works_or_says_how(bert, method, used_first, said):
     Path("pool.py").write_text(POOL)
-    assert said in subprocess.check_output([sys.executable, "pool.py", bert, method, str(used_first)], text=True)
+    assert said in subprocess.check_output([sys.executable, "pool.py", bert, method, used_first], text=True)
 
 
 def test_threads_share_a_model_that_keeps_fewer_sessions_than_they_use(bert):

@@ -13,6 +13,7 @@ from groundvec import GroundvecError
 from groundvec.export.encoder import Encoder
 from groundvec.export.manifest import Manifest
 from groundvec.toolkit.artifacts.jobs import Job
+from groundvec.toolkit.extraction import job
 from groundvec.toolkit.images.regions.sources import Source, find_sources
 
 from support import WORDS, image_regions, tsv_line, write_lines
@@ -64,6 +65,20 @@ def test_damage_to_a_folder_without_a_listing_shows():
         file.write(bytes(64))
     with pytest.raises(GroundvecError, match="is damaged"):
         groundvec.load_model(folder)
+
+
+def test_int8_of_two_releases_is_current_but_does_not_merge(bert, corpus, pairs, monkeypatch):
+    options = {"benchmarks": pairs, "precision": "int8"}
+    with monkeypatch.context() as patch:
+        patch.setattr(job, "INT8_RECIPE", None)
+        groundvec.run(corpus, bert, "study", **options)
+        groundvec.extract(bert, corpus, "0.zarr", shard=(0, 2), **options)
+    before = chunks_and_sample()
+    groundvec.run(corpus, bert, "study", **options)
+    groundvec.extract(bert, corpus, "1.zarr", shard=(1, 2), **options)
+    assert chunks_and_sample() == before
+    with pytest.raises(GroundvecError, match="differ in int8 weights"):
+        groundvec.merge(["0.zarr", "1.zarr"], "all.zarr")
 
 
 def test_a_new_field_changes_no_fingerprint_until_it_is_used():

@@ -28,6 +28,14 @@ def file_digest(path: Path, algorithm: Any = xxhash.xxh3_64) -> str:
         return hashlib.file_digest(file, algorithm).hexdigest()[:16]
 
 
+def _state(file: Path) -> tuple[int, ...] | None:
+    """The last of these times cannot be set back, so it shows a copy that keeps the other."""
+    with suppress(OSError):
+        status = file.stat()
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return None
+
+
 def remembered_digests(files: Sequence[Path], algorithm: Any = xxhash.xxh3_64) -> list[str]:
     """Each file's `file_digest`. The cache remembers it for as long as the file's size and times stay the same."""
     names = [str(file.absolute()) for file in files]
@@ -36,11 +44,10 @@ def remembered_digests(files: Sequence[Path], algorithm: Any = xxhash.xxh3_64) -
     with suppress(OSError, ValueError):
         known = json.loads(memory.read_bytes())
     for name, file in zip(names, files, strict=True):
-        status = file.stat()
-        state = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+        state = list(_state(file) or [0])
         *known_state, digest = known.get(name, [None])
         if known_state != state:
-            is_settled = time.time() - status.st_ctime > _SETTLED_SECONDS
+            is_settled = time.time() - state[-1] / 1e9 > _SETTLED_SECONDS
             digest = file_digest(file, algorithm)
             if is_settled:
                 learnt[name] = [*state, digest]
@@ -52,18 +59,11 @@ def remembered_digests(files: Sequence[Path], algorithm: Any = xxhash.xxh3_64) -
     return digests
 
 
-def _state(file: Path) -> tuple[int, int] | None:
-    with suppress(OSError):
-        status = file.stat()
-        return status.st_size, status.st_mtime_ns
-    return None
-
-
 @dataclass(frozen=True)
 class Watch:
     """Files as they were. Start it before they are first read, and check it before a result is kept."""
 
-    states: tuple[tuple[Path, tuple[int, int] | None], ...] = ()
+    states: tuple[tuple[Path, tuple[int, ...] | None], ...] = ()
 
     @classmethod
     def of(cls, files: Iterable[Path]) -> "Watch":

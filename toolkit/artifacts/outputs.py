@@ -12,7 +12,6 @@ from ...errors import GroundvecError, some
 from ..console.progress import log
 from .identity import Watch
 from .jobs import Job, JobRecord, in_words
-from .paths import remove
 from .resuming import Draft
 from .seals import Kind
 from .staging import Staging, staged, unfinished_folder
@@ -91,23 +90,19 @@ class Output:
         """
         self.check()
         with self._staged() as staging:
-            return self._write(staging, make, watch, job)
-
-    def _write(
-        self, staging: Staging, make: Callable[[Draft], T], watch: Watch | None, job: JobRecord | None = None
-    ) -> T | None:
-        draft = Draft(self._draft_path, staging, watch or Watch(), job, self.overwrite)
-        made = None if draft.is_finished else make(draft)
-        draft.finish()
-        self.check()
-        try:
-            staging.put_in_place()
-        except OSError as error:
-            raise GroundvecError(
-                f"The result is finished, but could not be renamed to {self.path}: {error.strerror}. It is kept as "
-                f"{draft.path}. Move it yourself, or remove the cause and run the command again."
-            ) from error
-        return made
+            (draft := Draft(self._draft_path, staging, watch or Watch(), job)).resume(self.kind, self.overwrite)
+            made = None if draft.is_finished else make(draft)
+            draft.finish()
+            try:
+                self.check()
+                staging.put_in_place()
+            except (OSError, GroundvecError) as error:
+                cause = f"{error.strerror}." if isinstance(error, OSError) else error
+                raise GroundvecError(
+                    f"The result is finished, but could not be renamed to {self.path}: {cause} It is kept as "
+                    f"{draft.path}. Move it yourself, or remove the cause and run the command again."
+                ) from error
+            return made
 
     def cached(self, make: Callable[[Draft], object], is_sound: Callable[[], bool], watch: Watch | None = None) -> Path:
         """A cache entry, made first if it is missing or damaged. One job makes it while the others wait."""
@@ -115,8 +110,9 @@ class Output:
             with self._staged(wait=True) as staging:
                 if not is_sound():
                     if self.path.exists():
-                        log.warning("%s is damaged, so it is made again.", self.path)
-                    for path in self._parts(self.path):
-                        remove(path)
-                    self._write(staging, make, watch)
+                        log.warning("%s is not as it was written, so it is made again.", self.path)
+                    (draft := Draft(self._draft_path, staging, watch or Watch(), None)).resume(self.kind, True)
+                    make(draft)
+                    draft.finish()
+                    staging.put_in_place()
         return self.path

@@ -18,6 +18,7 @@ from ..console.progress import log
 from .identity import Watch
 from .jobs import JobRecord, differences, in_words
 from .paths import remove
+from .seals import Kind
 from .staging import Staging
 
 SAVE_EVERY_SECONDS = 25.0
@@ -33,34 +34,42 @@ class Saved(NamedTuple):
 class Draft:
     """Write the output at `path`. `saved` is what the same job last saved, if it was stopped."""
 
-    def __init__(self, path: Path, staging: Staging, watch: Watch, job: JobRecord | None, overwrite: bool) -> None:
+    def __init__(self, path: Path, staging: Staging, watch: Watch, job: JobRecord | None) -> None:
         self.path, self._staging, self._watch, self._job = path, staging, watch, job
-        self.saved = self._load(job, overwrite) if job and staging.progress.exists() else None
-        self.is_finished = bool(self.saved and self.saved.state.get("finished"))
-        if self.is_finished and not path.exists():  # its user has moved it
-            self.saved, self.is_finished = None, False
-        if not self.saved:
-            self.forget()
-            remove(path.parent)
-        path.parent.mkdir(exist_ok=True)
+        self.saved: Saved | None = None
+        self.is_finished = False
 
-    def _load(self, job: JobRecord, overwrite: bool) -> Saved | None:
-        try:
-            with np.load(self._staging.progress) as saved:
-                record = json.loads(saved["record"].item())
-                if not (changed := differences(job, record["job"] or {})):
-                    log.info("Going on from the progress saved in %s.", self._staging.folder)
-                    return Saved(record["state"], {name: saved[name] for name in saved.files})
-            problem = f"differs from this job in its {in_words(changed)}"
-        except (zipfile.BadZipFile, ValueError, EOFError, KeyError):
-            problem = "is damaged"
-        if not overwrite:
+    def resume(self, kind: Kind, overwrite: bool) -> None:
+        """Take up the saved progress if it is this job's, and else start afresh."""
+        problem = self._load(self._job, kind) if self._job and self._staging.progress.exists() else None
+        if problem and not overwrite:
             raise GroundvecError(
                 f"The unfinished work in {self._staging.folder} {problem}. "
                 "Run the command that started it, choose another output, or start again with --overwrite."
             )
-        log.warning("Starting again: the unfinished work in %s %s.", self._staging.folder, problem)
-        return None
+        if problem:
+            log.warning("Starting again: the unfinished work in %s %s.", self._staging.folder, problem)
+        if self.saved:
+            log.info("Going on from the progress saved in %s.", self._staging.folder)
+        else:
+            self.forget()
+            remove(self.path.parent)
+        self.path.parent.mkdir(exist_ok=True)
+
+    def _load(self, job: JobRecord, kind: Kind) -> str | None:
+        """Returns what is wrong with the saved progress, if anything."""
+        try:
+            with np.load(self._staging.progress) as saved:
+                record = json.loads(saved["record"].item())
+                is_finished = "finished" in record["state"]
+                if is_finished and kind.damage(self.path):  # its user has taken it, or a part of it
+                    return None
+                if changed := differences(job, record["job"] or {}):
+                    return f"differs from this job in its {in_words(changed)}"
+                self.saved, self.is_finished = Saved(record["state"], dict(saved)), is_finished
+                return None
+        except (zipfile.BadZipFile, ValueError, EOFError, KeyError):
+            return "is damaged"
 
     def save(self, state: dict[str, Any], **arrays: Any) -> None:
         """Replaces the last save only once this one is on disk, and never with work on an input that has changed."""

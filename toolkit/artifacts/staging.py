@@ -33,8 +33,10 @@ class Staging:
         return self.folder / "progress.npz"
 
     def check_lease(self) -> None:
-        if self.lease.compromise:
-            raise GroundvecError(f"Another process took over {self.folder} while this one was not responding.")
+        if loss := self.lease.compromise:
+            raise GroundvecError(
+                f"The hold on {self.folder} was lost ({loss.reason}). Another process may be writing it."
+            )
 
     def put_in_place(self) -> None:
         self.check_lease()

@@ -162,8 +162,9 @@ def run(
     entries = [_Entry.parse(model) for model in as_list(models) or ["bert"]]
     stores = _store_paths(entries, folder)
     # Its own report only restates the stores, so `run` lets that follow them without --overwrite.
-    page = report_output(folder / "report.html", overwrite or is_from_run(folder / "report.html", transform))
-    replace(page, overwrite=True).check()
+    (page := report_output(folder / "report.html", overwrite=True)).check()
+    if page.path.is_file() and not (overwrite or is_from_run(page.path, transform)):
+        raise GroundvecError(f"{page.path} looks like the work of `report`. Move it, or add --overwrite.")
     hardware = Hardware(device, precision, threads)
     parse_transform(transform)
     pair_sets = load_benchmarks(benchmarks, complete=words is None)

@@ -21,10 +21,10 @@ from ..images.source import region_inputs
 from ..runtime.machine import usable_cores
 from ..runtime.sessions import cpu_session
 from ..sources.exported import EXPORTED, write_export
+from .settings import INT8_RECIPE
 
 # The least mean cosine between a token's centred states in int8 and in fp32, at any layer.
 LEAST_AGREEMENT = 0.99
-_RECIPE = 2  # part of the cache key: raise it when the calibration changes
 Feed = dict[str, np.ndarray]
 
 
@@ -78,7 +78,7 @@ def int8_weights(manifest: Manifest, weights: Weights, watch: Watch) -> Weights:
     name = manifest.origin.name
     if not manifest.encoder:
         raise GroundvecError(f"int8 is not available for {name}, which is a traced model. Use --precision fp32.")
-    path = cache_home() / f"int8-{_RECIPE}" / manifest.fingerprint
+    path = cache_home() / f"int8-{INT8_RECIPE}" / manifest.fingerprint
     write_export(Output(path, EXPORTED), partial(_calibrate, manifest, weights), watch, is_cached=True)
     record = read_record(path, "int8 weights")
     worst = int(np.argmin(record["agreement"]))

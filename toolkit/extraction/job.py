@@ -16,6 +16,7 @@ from ..console.progress import ProgressBar, Timings
 from ..stores.vectors import Summary, Vectors, VectorsRecord
 from .encoding import Position, encode
 from .remote import encode_on_cluster
+from .settings import INT8_RECIPE
 from .sinks import WordSink
 from .summary import log_summary
 from .task import Task
@@ -37,6 +38,7 @@ class ExtractionJob(Job):
     subwords: str
     contexts: str
     modality: str
+    int8_weights: int | None = None
 
 
 @dataclass(frozen=True)
@@ -68,12 +70,14 @@ class Extraction:
             (images.features.fingerprint, self.rows.pairing) if images else None,
             model.hardware.precision_on(self._device),
             **asdict(self.task.pooling),
+            int8_weights=INT8_RECIPE if model.hardware.precision == "int8" else None,
         )
 
     def is_current(self, output: Output) -> bool:
-        """Under `auto`, the precision that another device chose will do."""
+        """Under `auto`, the precision that another device chose will do. So will an earlier release's int8."""
         others = ("fp32", "fp16") if self.task.model.hardware.precision == "auto" else ()
-        return output.is_current(self.job, *(replace(self.job, precision=precision) for precision in others))
+        as_good = [replace(self.job, precision=precision) for precision in others]
+        return output.is_current(self.job, replace(self.job, int8_weights=None), *as_good)
 
     def _start(self, saved: Saved | None) -> tuple[Totals, Position, int]:
         """The totals so far, how far that is, and the size of the windows, which a job keeps on any device."""

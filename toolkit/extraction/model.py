@@ -116,10 +116,13 @@ class Model:
         with tempfile.TemporaryDirectory() as folder:
             model = Model(self.folder, self.hardware)
             model._trace = Path(folder)
-            yield model
-            sessions = [session for loaded in model._loaded.values() for session in loaded.sessions.values()]
-            traces = [json.loads(Path(session.runtime.end_profiling()).read_bytes()) for session in sessions]
-            path.write_text(json.dumps([event for trace in traces for event in trace]), encoding="utf-8")
+            try:
+                yield model
+            finally:
+                sessions = [session for loaded in model._loaded.values() for session in loaded.sessions.values()]
+                traces = [json.loads(Path(session.runtime.end_profiling()).read_bytes()) for session in sessions]
+                if traces:
+                    path.write_text(json.dumps([event for trace in traces for event in trace]), encoding="utf-8")
 
 
 @lru_cache(maxsize=1)

@@ -10,6 +10,7 @@ from ...export.manifest import Manifest
 from ...kernels.formulas import MAX, MEAN, MIN
 from ..inputs.arguments import as_list
 
+INT8_RECIPE = 2  # part of the cache key and of the job: raise it when the calibration changes
 Layers = str | int | Sequence[int] | None
 
 

@@ -36,7 +36,7 @@ class Task:
 
     def load_graphs(self) -> LoadedGraphs:
         device, pooling = self.model.device, self.pooling
-        feature_type = self.images.features.dtype.name if self.images else "float32"
+        feature_type = self.images.dtype.name if self.images else "float32"
         precision = self.model.precision_on(device.name)
         request = Request(pooling.layers, precision, pooling.modality, feature_type, device.name == "cuda")
         return self.model.load(request, self.is_small and device.workers > 1)

@@ -51,7 +51,7 @@ def _image_windows(rows: pl.DataFrame, task: Task, size: int, shard: tuple[int, 
     assert task.images
     rows = rows.sort("position", maintain_order=True)
     text = _STATE_COST * task.staged_states * pl.col("text").str.len_bytes().cast(pl.Int64) + _ROW_COST
-    regions = pl.lit(task.images.features.counts[rows["position"].to_numpy()])
+    regions = pl.lit(task.images.sizes(rows["position"].to_numpy()))
     cost = text + _REGION_COST * regions * pl.col("position").is_first_distinct()
     rows = rows.with_columns(cost=cost).with_columns(before=pl.col("cost").cum_sum() - pl.col("cost"))
     image_start = pl.col("before").first().over("position")

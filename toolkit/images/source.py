@@ -25,6 +25,13 @@ class ImageSource(Protocol):
     def features(self) -> Features:
         """Which images there are, and their identity."""
 
+    @property
+    def dtype(self) -> np.dtype:
+        """Of the images, as the graph is given them."""
+
+    def sizes(self, positions: np.ndarray) -> np.ndarray:
+        """The memory that each of these images takes, counted in regions."""
+
     def states(self, positions: np.ndarray) -> np.ndarray:
         """How many states the model has for each of these images."""
 
@@ -54,16 +61,23 @@ class RegionSource:
     features: Features
     expected: RegionInput
 
+    @property
+    def dtype(self) -> np.dtype:
+        return self.features.dtype
+
+    def sizes(self, positions: np.ndarray) -> np.ndarray:
+        return self.features.counts[positions]
+
     def states(self, positions: np.ndarray) -> np.ndarray:
-        return self.features.counts[positions] + bool(self.expected.global_region)
+        return self.sizes(positions) + bool(self.expected.global_region)
 
     def whole_image_state(self, states: int) -> int:
         return states - 1 if self.expected.global_region == "last" else 0
 
     def load(self, positions: np.ndarray, allocate: Allocate) -> ImageBatches:
-        counts = self.features.counts[positions]
+        counts = self.sizes(positions)
         starts, shape = np.cumsum(counts) - counts, (int(counts.sum()), self.expected.feature_width)
-        regions = Regions(allocate(shape, self.features.dtype), np.empty((shape[0], 4), np.float32))
+        regions = Regions(allocate(shape, self.dtype), np.empty((shape[0], 4), np.float32))
         self.features.read_into(positions, starts, regions)
 
         def inputs(batch: slice) -> Inputs:

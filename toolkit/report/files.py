@@ -48,11 +48,10 @@ REPORT = Kind(
 
 
 def is_from_run(path: Path, transform: str | None) -> bool:
-    """Whether `run` wrote the page. Release 0.1.0 does not say, so there the transform that it shows must do."""
-    page = path.read_bytes() if path.is_file() else b""
-    if command := _meta(page, "command"):
+    """Whether `run` wrote the page. Release 0.1.0 does not say, so there its sample table and transform must do."""
+    if command := _meta(page := path.read_bytes(), "command"):
         return command == "run"
-    return not page or f"<td>{transform or 'none'}</td></tr>".encode() in page
+    return b"table2-sample" in page and f"<td>{transform or 'none'}</td></tr>".encode() in page
 
 
 def report_output(page: Path, overwrite: bool) -> Output:

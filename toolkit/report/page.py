@@ -1,4 +1,4 @@
-"""The `report` command: one page that opens offline, and a folder of its tables and figures."""
+"""A report: one page that opens offline, and a folder of its tables and figures."""
 
 import base64
 import hashlib

@@ -10,6 +10,7 @@ from contextlib import contextmanager, redirect_stdout
 from io import StringIO
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import onnxruntime
@@ -57,10 +58,11 @@ class CudaDevice(Device):
     def __init__(self) -> None:
         with redirect_stdout(StringIO()):  # it prints, and never raises; the probe decides
             onnxruntime.preload_dlls()
-        self.planners = max(min(usable_cores() // 2, 6), 1)
+        self.planners = max(min(usable_cores() // 2, 4), 1)
         with _memory_errors():
             self._stream = cuda.stream()
-        self._own, self._lock, self._pinned = threading.local(), threading.Lock(), PinnedPool()
+        self._lock, self._pinned = threading.Lock(), PinnedPool()
+        self._thread_buffers = WeakKeyDictionary[threading.Thread, dict[tuple[str, np.dtype], Array]]()
         self._uploads: deque[tuple[Any, np.ndarray]] = deque()  # an event, and the memory that is read until then
         self._runs: dict[int, int] = defaultdict(int)
         self._no_waiting = onnxruntime.RunOptions()
@@ -79,7 +81,7 @@ class CudaDevice(Device):
 
     @property
     def _buffers(self) -> dict[tuple[str, np.dtype], Array]:
-        return vars(self._own).setdefault("buffers", {})
+        return self._thread_buffers.setdefault(threading.current_thread(), {})
 
     def _stream_handle(self) -> int:
         return int(self._stream)
@@ -94,23 +96,27 @@ class CudaDevice(Device):
     def scratch(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         """Reuses its buffer, because allocating and freeing stall the device."""
         shape, key = tuple(map(int, shape)), (name, np.dtype(dtype))
-        size = math.prod(shape)
-        if key not in self._buffers or self._buffers[key].size < size:
-            if key in self._buffers:
+        size, buffers = math.prod(shape), self._buffers
+        if key not in buffers or buffers[key].size < size:
+            if key in buffers:
                 self._stream.synchronize()  # work that is still queued may use the old one
-                del self._buffers[key]
+                del buffers[key]
             with _memory_errors():
-                self._buffers[key] = cuda.device_array(size + size // 2 + 1, dtype, stream=self._stream)
-        return self._buffers[key][:size].reshape(shape)
+                buffers[key] = cuda.device_array(size + size // 2 + 1, dtype, stream=self._stream)
+        return buffers[key][:size].reshape(shape)
 
     def release(self) -> None:
-        self._stream.synchronize()
-        self._buffers.clear()
+        with self._lock:
+            self._stream.synchronize()
+            self._thread_buffers.clear()
+            self._uploads.clear()
+        self._pinned.clear()
         gc.collect()  # an error's frames still refer to arrays and sessions
         cuda.current_context().deallocations.clear()  # Numba would free them only later
 
     def host_array(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-        return self._pinned.array(shape, dtype)
+        with _memory_errors():
+            return self._pinned.array(shape, dtype)
 
     def send(self, name: str, arrays: Mapping[str, np.ndarray]) -> dict[str, Array]:
         """A batch's many small index arrays go in one copy."""

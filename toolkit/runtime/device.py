@@ -56,7 +56,7 @@ class Device(ABC):
 
     @abstractmethod
     def scratch(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-        """An uninitialised array, which holds until the next one of that name is asked for."""
+        """An uninitialised array, which holds until this thread asks for the next one of that name."""
 
     def host_array(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         """An uninitialised array on the host, of the kind that `send` is quickest with."""

@@ -20,7 +20,8 @@ class PinnedPool:
 
     def array(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         size = int(math.prod(shape)) * np.dtype(dtype).itemsize
-        block_size = max(1 << size.bit_length(), _SMALLEST_BLOCK)
+        step = max(1 << max(size.bit_length() - 3, 0), _SMALLEST_BLOCK)  # few sizes, and at most a quarter wasted
+        block_size = (size // step + 1) * step
         try:
             block = self._free[block_size].pop()
         except IndexError:
@@ -29,6 +30,9 @@ class PinnedPool:
         weakref.finalize(loan, self._free[block_size].append, block)
         self._lent[id(loan)] = loan
         return loan[:size].view(dtype).reshape(shape)
+
+    def clear(self) -> None:
+        self._free.clear()
 
     def holds(self, array: np.ndarray) -> bool:
         return id(array.base) in self._lent and array.flags.c_contiguous

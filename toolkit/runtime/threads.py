@@ -1,14 +1,16 @@
 """Spreading work over threads, and what that asks of the rest of the process."""
 
 import os
+import re
 import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import wraps
 from itertools import count, takewhile
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from ...errors import GroundvecError
@@ -46,7 +48,24 @@ def prefetched(items: Iterable[T], ahead: int = 1) -> Generator[T, None, None]:
 
 
 _settings = threading.RLock()
-_threaded_process: int | None = None
+_has_threads = _lost_threads = False
+
+
+def _before_fork() -> None:
+    """The user's own work with Polars starts its threads too."""
+    global _has_threads
+    for name in Path("/proc/self/task").glob("*/comm"):
+        with suppress(OSError):  # a thread that has just ended
+            _has_threads |= bool(re.match(rb"polars-\d", name.read_bytes()))
+
+
+def _in_fork() -> None:
+    global _lost_threads
+    _lost_threads = _has_threads
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_in_fork)
 
 
 @contextmanager
@@ -61,13 +80,13 @@ def uses_threads(command: Callable[P, R]) -> Callable[P, R]:
 
     @wraps(command)
     def guarded(*arguments: P.args, **options: P.kwargs) -> R:
-        global _threaded_process
-        if _threaded_process not in (None, os.getpid()):
+        global _has_threads
+        if _lost_threads:
             raise GroundvecError(
-                "This process was forked from one that had already run groundvec, so it would hang. Start workers "
-                'with `spawn`: multiprocessing.get_context("spawn").Pool().'
+                "This process was forked from one that had already run groundvec or Polars, so it would hang. Start "
+                'workers with `spawn`: multiprocessing.get_context("spawn").Pool().'
             )
-        _threaded_process = os.getpid()
+        _has_threads = True
         return command(*arguments, **options)
 
     return guarded

@@ -8,7 +8,7 @@ from pathlib import Path
 from ...errors import DownloadError, GroundvecError
 from ..artifacts.outputs import Output
 from ..artifacts.paths import cache_home
-from ..artifacts.seals import NOTED_FILE, write_note
+from ..artifacts.seals import NOTED_FILE, note_path, write_note
 from ..console.progress import ProgressBar, log
 from ..runtime import limits
 
@@ -80,7 +80,10 @@ class Download:
         write_note(target, {"url": self.url})
 
     def _failure(self, reason: str) -> DownloadError:
-        return DownloadError(f"Could not download {self.url}: {reason}. Get it elsewhere, and put it at {self.path}")
+        note = f"delete {note_path(self.path)}, " if note_path(self.path).exists() else ""
+        return DownloadError(
+            f"Could not download {self.url}: {reason}. Get it elsewhere, {note}and put it at {self.path}"
+        )
 
 
 def open_zip(path: Path) -> zipfile.ZipFile:

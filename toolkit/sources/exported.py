@@ -26,7 +26,9 @@ from ..artifacts.seals import LISTING, Kind, Seal, read_listing, write_listing
 def _read_seal(folder: Path) -> Seal:
     if is_exported(folder) and not (folder / LISTING).exists():  # release 0.1.0 wrote no listing
         return Seal(dict.fromkeys(name for name in FOLDER_FILES if (folder / name).exists()))
-    return read_listing(folder)
+    if MANIFEST_FILE not in (seal := read_listing(folder)).parts:
+        raise ValueError("the listing is damaged")
+    return seal
 
 
 EXPORTED = Kind(_read_seal, file_digest)

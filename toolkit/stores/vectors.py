@@ -13,6 +13,7 @@ import polars as pl
 
 from ...errors import GroundvecError
 from ..inputs.words import normal_word
+from ..runtime.threads import uses_threads
 from .transforms import parse_transform
 
 if TYPE_CHECKING:
@@ -121,6 +122,7 @@ class Vectors:
             self._recent[layer] = self.layer(layer)
         return self._recent[layer][row].copy()
 
+    @uses_threads
     def neighbours(self, word: str, layer: int | None = None, count: int = 10) -> pl.DataFrame:
         """The nearest other words, with their cosine `similarity`."""
         row, matrix = self._row(word), self.layer(layer)

@@ -1,6 +1,8 @@
 """Runs the detector on one image. The res4 map never leaves the device."""
 
 import math
+import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,6 +63,7 @@ class Detector:
         trunk, head = self.exported.graphs(precision, device.plans_by_shape)
         self._trunk, self._head = device.open(trunk, split_batches=True), device.open(head)
         self._batch = device.batch_regions
+        self._is_short_of_memory, self._turn = False, threading.Lock()
 
     def _padded(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
         """The image in one of five sizes, and for each stage a mask of its own part. The results are the same."""
@@ -100,16 +103,21 @@ class Detector:
         return {name: device.fetch(array).astype(np.float32) for name, array in outputs.items()}
 
     def detect(self, pixels: np.ndarray) -> Detection:
-        while True:
-            batch = self._batch
-            try:
+        """Once memory has run out, threads take turns, and the head takes ever fewer regions at a time."""
+        if not self._is_short_of_memory:
+            with suppress(OutOfMemoryError):
                 return self._detect(pixels)
-            except OutOfMemoryError:
-                if batch == 1:
-                    raise
-            self._batch = batch // 2
-            self.device.release()
-            log.warning("The GPU ran out of memory; going on with %d regions at a time.", self._batch)
+            self._is_short_of_memory = True
+        with self._turn:
+            while True:
+                try:
+                    return self._detect(pixels)
+                except OutOfMemoryError:
+                    if self._batch == 1:
+                        raise
+                self._batch //= 2
+                self.device.release()
+                log.warning("The GPU ran out of memory; going on with %d regions at a time.", self._batch)
 
     def _detect(self, pixels: np.ndarray) -> Detection:
         settings, size = self.exported.settings, (pixels.shape[3], pixels.shape[2])

@@ -54,7 +54,7 @@ class Conversion:
 
     @cached_property
     def _identity(self) -> tuple[Watch, RegionsJob]:
-        watch = Watch.of(file for source in self.sources for file in source.files)
+        watch = Watch.of(file for source in self.sources for file in source.used_files(self._is_wanted))
         sources = [source.fingerprint(self._is_wanted) for source in self.sources]
         job = RegionsJob(sources, self.dtype, None if self.wanted is None else fingerprint(sorted(self.wanted)))
         if self.detector and self._exported:

@@ -28,6 +28,9 @@ class Source:
     photos: list[Photo] = field(default_factory=list)
     store: RegionStore | None = None
 
+    def used_files(self, is_wanted: Callable[[str], bool]) -> set[Path]:
+        return {photo.path for photo in self.photos if is_wanted(photo.key)} if self.photos else set(self.files)
+
     def fingerprint(self, is_wanted: Callable[[str], bool]) -> str:
         """Of all the content that is used. An npz file's name is its image's id."""
         if self.store:

@@ -26,7 +26,7 @@ class RegionDraft:
 
     def __init__(self, draft: Draft, dtype: str) -> None:
         self._draft = draft
-        state, arrays = draft.saved or ({"done": {}, "failures": []}, None)
+        state, arrays = (draft.path.exists() and draft.saved) or ({"done": {}, "failures": []}, None)
         self.done = Counter[str](state["done"])  # by the title of each sequence
         self.failures: list[str] = state["failures"]
         self.writer = RegionWriter(draft.path, dtype, arrays)
