@@ -6,7 +6,7 @@ from groundvec.errors import GroundvecError
 
 DeviceName = Literal["auto", "cpu", "cuda"]
 Precision = Literal["auto", "fp32", "fp16", "int8"]
-Subwords = Literal["mean", "first", "last", "min", "max"]
+Subwords = Literal["mean", "first", "last", "min", "max", "summary"]
 Contexts = Literal["mean", "min", "max"]
 Modality = Literal["lang", "vis", "mm"]
 Split = Literal["auto", "lines", "sentences"]

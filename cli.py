@@ -70,7 +70,7 @@ _OPTIONS = {
     "seed": _option(int, 0, "Seed of the sample's order and of the report's resampling."),
     "in_order": _flag("--in-order", "Take rows in the corpus's order, not a seeded one."),
     "layers": _option(str | None, None, "`all`, or a list such as 0,2-4. Default: all, or the paper's if multimodal."),
-    "subwords": _option(choices.Subwords, "mean", "How a word's pieces are pooled."),
+    "subwords": _option(choices.Subwords, "mean", "How a word's pieces are pooled; `summary` takes the sentence's."),
     "contexts": _option(choices.Contexts, "mean", "How a word's occurrences are pooled."),
     "modality": _option(choices.Modality, "lang", "Pool the text state, the global region's, or their product."),
     "alone": _flag("--alone", "Encode each word by itself, without a corpus."),

@@ -75,9 +75,15 @@ class Builder:
             self.initializers[name] = tensor
         return name
 
-    def weight(self, name: str, *shape: int) -> str:
+    def weight(self, name: str, *shape: int, dtype: DTypeLike | None = None) -> str:
         """A tensor of the weights file, in the graph's type. ONNX Runtime folds the cast as it loads."""
-        return self.cast(self.stored(name, shape), np.float32, self.dtype)
+        return self.cast(self.stored(name, shape), self.weights.index[name].dtype, dtype or self.dtype)
+
+    def rows(self, name: str, shape: Shape, numbers: str) -> str:
+        """Rows of a table, in fp32. The table itself stays as it is stored."""
+        return self.cast(
+            self.op("Gather", self.stored(name, shape), numbers), self.weights.index[name].dtype, np.float32
+        )
 
     def cast(self, value: str, source: DTypeLike, target: DTypeLike) -> str:
         return value if np.dtype(source) == np.dtype(target) else self.op("Cast", value, to=element_type(target))

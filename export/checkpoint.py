@@ -3,11 +3,15 @@
 import json
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ml_dtypes import bfloat16
+from safetensors import safe_open
 
 from ..errors import GroundvecError, first_line, some
 from .weights import Shape, TensorSource
@@ -20,7 +24,7 @@ WEIGHT_FILES = (
     "pytorch_model.bin.index.json",
 )
 _OTHER_WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".tar")
-_WRAPPERS = re.compile(r"^(module\.)?((bert|roberta|lxmert|visual_bert)\.)?")
+_WRAPPERS = re.compile(r"^(module\.)?((bert|roberta|lxmert|visual_bert|model|transformer|gpt_neox|text_model)\.)?")
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -47,55 +51,82 @@ def find_weights(checkpoint: Path) -> Path:
 
 
 def weight_files(checkpoint: Path) -> list[Path]:
-    """That file, and its shards if it is an index."""
-    path = find_weights(checkpoint)
-    shards = set(read_json(path).get("weight_map", {}).values()) if path.name.endswith(".index.json") else ()
-    return [path, *(existing for name in sorted(shards) if (existing := path.parent / name).is_file())]
+    """The files that hold the tensors: that one, or its shards if it is an index."""
+    if not (path := find_weights(checkpoint)).name.endswith(".index.json"):
+        return [path]
+    return [path.parent / name for name in sorted(set(read_json(path).get("weight_map", {}).values()))]
 
 
-def _load(path: Path) -> Mapping[str, Any]:
-    import torch
-    from safetensors.torch import load_file
-
-    if path.name.endswith(".index.json"):
-        shards = sorted(set(read_json(path)["weight_map"].values()))
-        return {name: tensor for shard in shards for name, tensor in _load(path.parent / shard).items()}
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        loaded = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        yield
     except Exception as error:  # torch and safetensors raise many kinds on a damaged file
         reason = "it holds more than tensors, and groundvec runs no pickled code" if "GLOBAL" in str(error) else None
         reason = reason or f"it is damaged or not a checkpoint ({first_line(error).split('. ')[0]})"
         raise GroundvecError(f"{path} cannot be loaded: {reason}.") from error
+
+
+def _unpickle(path: Path) -> dict[str, Any]:
+    import torch
+
+    with _reading(path):
+        loaded = torch.load(path, "cpu", weights_only=True)
     if not isinstance(loaded, Mapping):
         raise GroundvecError(f"{path} does not hold a mapping of names to tensors.")
-    return loaded.get("model_state_dict", loaded.get("state_dict", loaded))
+    loaded = loaded.get("model_state_dict", loaded.get("state_dict", loaded))
+    return {str(name): tensor for name, tensor in loaded.items() if hasattr(tensor, "shape")}
+
+
+def plain_name(name: str) -> str:
+    """Without the prefixes that training code adds, and in today's spelling."""
+    return _WRAPPERS.sub("", re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name)))
 
 
 class Checkpoint:
-    """A checkpoint's tensors, under names without the prefixes that training code adds."""
+    """A checkpoint's tensors by their plain names. Only one tensor, or one pickled shard, is in memory at a time."""
 
     def __init__(self, path: Path) -> None:
-        self.path = find_weights(path)
-        self.tensors = {
-            _WRAPPERS.sub("", re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", str(name)))): tensor
-            for name, tensor in _load(self.path).items()
-            if hasattr(tensor, "shape")
-        }
+        self.path, self._unpickled = find_weights(path), lru_cache(maxsize=1)(_unpickle)
+        self.places = {plain_name(name): (file, name) for file in weight_files(path) for name in self._names(file)}
+        self.read: set[str] = set()
 
-    def tensor(self, name: str, shape: Shape | None = None) -> np.ndarray:
-        if name not in self.tensors:
+    def _names(self, file: Path) -> list[str]:
+        if file.suffix != ".safetensors":
+            return list(self._unpickled(file))
+        with _reading(file), safe_open(file, "pt") as opened:
+            return opened.keys()
+
+    def load(self, file: Path, name: str) -> Any:
+        if file.suffix != ".safetensors":
+            return self._unpickled(file)[name]
+        # Opened for each tensor, because a file that stays open keeps all that was read in memory.
+        with _reading(file), safe_open(file, "pt") as opened:
+            return opened.get_tensor(name)
+
+    def as_stored(self, name: str, shape: Shape | None = None) -> np.ndarray:
+        """In 16 bits if the checkpoint has it so, and else in float32."""
+        import torch
+
+        if name not in self.places:
             raise GroundvecError(f"{self.path} lacks the tensor {name}. Is it the checkpoint of this architecture?")
-        if not self.tensors[name].is_floating_point():
+        self.read.add(name)
+        tensor = self.load(*self.places[name]).detach()
+        if not tensor.is_floating_point() or tensor.element_size() < 2:
             raise GroundvecError(f"{self.path}: the tensor {name} is quantised. Use the floating-point checkpoint.")
-        array = self.tensors[name].detach().float().numpy()
-        if shape is not None and array.shape != shape:
+        if shape is not None and tuple(tensor.shape) != shape:
             raise GroundvecError(
-                f"{self.path}: the tensor {name} has the shape {array.shape}, but {shape} is needed. "
+                f"{self.path}: the tensor {name} has the shape {tuple(tensor.shape)}, but {shape} is needed. "
                 "Put the checkpoint's own configuration file beside it."
             )
-        if not np.isfinite(array).all():
+        if not all(extreme.isfinite() for extreme in tensor.aminmax()):
             raise GroundvecError(f"{self.path}: the tensor {name} holds values that are not finite.")
-        return array
+        if tensor.dtype == torch.bfloat16:
+            return tensor.view(torch.int16).numpy().view(bfloat16)
+        return (tensor if tensor.dtype == torch.float16 else tensor.float()).numpy()
+
+    def tensor(self, name: str, shape: Shape | None = None) -> np.ndarray:
+        return self.as_stored(name, shape).astype(np.float32, copy=False)
 
     def source(self, key_names: Mapping[str, str]) -> TensorSource:
         def renamed(name: str, shape: Shape) -> np.ndarray:

@@ -16,7 +16,7 @@ import yaml
 from ..errors import GroundvecError, first_line
 from .builder import Builder, Graph
 from .checkpoint import Checkpoint, seeded_normal
-from .manifest import HEAD_FILE, MODEL_FILE, Origin, read_record, write_record
+from .manifest import HEAD_FILE, MODEL_FILE, Origin, identity, read_record, write_record
 from .weights import Entry, Shape, Weights, WeightWriter
 
 _OPSET = 21
@@ -245,5 +245,5 @@ def write_detector(origin: Origin, checkpoint: Path | None, folder: Path) -> Non
     _check_shapes(weights.index, anchors, origin)
     record = {"settings": asdict(settings), "anchors": anchors.tolist()}
     weights.digest.update(repr(record).encode())
-    identity = {"origin": asdict(origin), "fingerprint": weights.digest.hexdigest()[:16], "tensors": weights.index}
-    write_record(folder, "detector", record | identity)
+    made = {"origin": identity(origin), "fingerprint": weights.digest.hexdigest()[:16], "tensors": weights.index}
+    write_record(folder, "detector", record | made, 2 if origin.revision else 1)

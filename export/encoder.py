@@ -1,18 +1,6 @@
 """The one encoder that every built-in family is an instance of: gated attention and feed-forward sub-layers."""
 
-from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Any
-
-
-def _identity(value: Any) -> Any:
-    """Like `asdict`, less the keyword-only fields that are at their default.
-
-    Make every new field of this file `kw_only`, with a default. Models that do not use it then keep their fingerprint.
-    """
-    if not is_dataclass(value):
-        return value
-    counted = (f.name for f in fields(value) if not (f.kw_only and getattr(value, f.name) == f.default))
-    return {name: _identity(getattr(value, name)) for name in counted}
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -50,6 +38,8 @@ class RegionInput:
 
 @dataclass(frozen=True)
 class Encoder:
+    """Make a new field `kw_only`, with a default: see `manifest.identity`."""
+
     text: Stream
     vocabulary: int
     positions: int
@@ -60,10 +50,6 @@ class Encoder:
     regions: Stream | None = None
     region_input: RegionInput | None = None
     shared: list[int] = field(default_factory=list)  # sub-layers in which regions use the text's weights
-
-    def identity(self) -> dict[str, Any]:
-        """What the model's fingerprint covers."""
-        return _identity(self)
 
     @property
     def streams(self) -> list[Stream]:

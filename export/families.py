@@ -216,9 +216,8 @@ def describe(config: Config) -> tuple[Encoder, KeyNames] | None:
         return _volta(config)
     unusual = (
         config.get("is_decoder")
-        or config.get("auto_map")
         or config.get("position_embedding_type", "absolute") != "absolute"
-        or config.get("hidden_act", "gelu") not in ACTIVATIONS
+        or config.get("hidden_act", "gelu") not in ("gelu", "gelu_new", "relu", "swish", "silu")
     )
     described = (BERT_LIKE | _FAMILIES).get(family)
     return described(config) if described and not unusual else None

@@ -14,12 +14,14 @@ from google.protobuf.message import DecodeError
 from onnx import helper
 
 from ..errors import DamagedError
+from .blocks import Blocks, Packed
 from .builder import Builder, Graph, element_type
 from .embeddings import embed_regions, embed_text
 from .encoder import Encoder, RegionInput
 from .layers import FusedLayers, Int8Layers, Layers
 from .manifest import MODEL_FILE, Manifest
 from .portable import output_name
+from .stack import Stack
 from .sublayers import REGIONS, TEXT, Layout, State, Sublayers
 from .weights import Weights
 
@@ -51,6 +53,7 @@ class Graphs:
     width: int
     pads_text: bool = False
     stages: dict[str, Stage] = field(default_factory=dict)  # "text" and "region"
+    is_packed: bool = False  # whether its inputs are those of `blocks.Packed`
 
 
 class _RunLayout(Layout):
@@ -118,6 +121,15 @@ def _encoder_graphs(encoder: Encoder, weights: Weights, request: Request) -> Gra
     return Graphs(main, g.dtype, pooled[0].width, request.for_gpu, stages)
 
 
+def _stack_graphs(stack: Stack, weights: Weights, request: Request) -> Graphs:
+    g = Builder(weights, np.float16 if request.precision == "fp16" else np.float32)
+    layers = (Int8Layers if request.precision == "int8" else Layers)(g, stack.epsilon)
+    blocks = Blocks(stack, layers, Packed(g), repeats_keys=request.for_gpu and request.precision == "fp32")
+    states = list(blocks.states(max(request.layers)))
+    main = g.graph({"states": g.concat([states[layer] for layer in request.layers], axis=0)}, np.float32)
+    return Graphs(main, np.dtype(np.float32), stack.width, is_packed=True)
+
+
 def _add_in_half(g: Builder, node: onnx.NodeProto) -> None:
     """Only products with weights run in fp16, so an overflow shows as infinity and never hides inside a norm."""
     inputs = [g.cast(name, np.float32, np.float16) for name in node.input]
@@ -152,4 +164,6 @@ def derive_graphs(manifest: Manifest, weights: Weights, request: Request) -> Gra
     """The graphs for `request`. For int8, `weights` are the quantised ones."""
     if manifest.encoder:
         return _encoder_graphs(manifest.encoder, weights, request)
+    if manifest.stack:
+        return _stack_graphs(manifest.stack, weights, request)
     return _traced_graphs(weights.folder, manifest.width, request)

@@ -9,6 +9,9 @@ from .builder import CONTRIB, Builder
 ACTIVATIONS: dict[str, Callable[[Builder, str], str]] = {
     "gelu": lambda g, x: g.op("Gelu", x),
     "gelu_new": lambda g, x: g.op("Gelu", x, approximate="tanh"),
+    "gelu_pytorch_tanh": lambda g, x: g.op("Gelu", x, approximate="tanh"),
+    "gelu_fast": lambda g, x: g.op("Gelu", x, approximate="tanh"),
+    "quick_gelu": lambda g, x: g.op("Mul", x, g.op("Sigmoid", g.op("Mul", x, g.constant(1.702, g.dtype)))),
     "relu": lambda g, x: g.op("Relu", x),
     "swish": lambda g, x: g.op("Mul", x, g.op("Sigmoid", x)),
     "silu": lambda g, x: g.op("Mul", x, g.op("Sigmoid", x)),
@@ -30,8 +33,10 @@ class Layers:
         """x·Wᵀ, for a matrix W of shape (out, into)."""
         return self.g.op("Gemm", x, self.g.weight(f"{group}.weight", out, into), transB=1)
 
-    def linear(self, x: str, group: str, out: int, into: int) -> str:
+    def linear(self, x: str, group: str, out: int, into: int, biased: bool = True) -> str:
         self.linear_inputs.append((group, x))
+        if not biased:
+            return self.product(x, group, out, into)
         return self.g.op("Gemm", x, self.g.weight(f"{group}.weight", out, into), self.bias(group, out), transB=1)
 
     def norm(self, x: str, group: str, width: int) -> str:
@@ -61,7 +66,9 @@ class FusedLayers(Layers):
 
 
 def smoothing_group(group: str) -> str:
-    """Query, key and value read one input, so they share its scaling and it is quantised once."""
+    """Maps that read one input share its scaling, so that it is quantised once."""
+    if group.endswith(".gate"):
+        return group.removesuffix("gate") + "up"
     for part in "query", "key", "value":
         if group.endswith(part):
             return group.removesuffix(part) + "projections"
@@ -83,5 +90,6 @@ class Int8Layers(Layers):
         product = g.op("MatMulIntegerToFloat", levels, matrix, one, scales, zero_point, domain=CONTRIB)
         return g.op("Mul", product, step)
 
-    def linear(self, x: str, group: str, out: int, into: int) -> str:
-        return self.g.op("Add", self.product(x, group, out, into), self.bias(group, out))
+    def linear(self, x: str, group: str, out: int, into: int, biased: bool = True) -> str:
+        product = self.product(x, group, out, into)
+        return self.g.op("Add", product, self.bias(group, out)) if biased else product

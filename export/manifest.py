@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import msgspec
 
 from ..errors import DamagedError, GroundvecError
 from .encoder import Encoder, RegionInput
+from .stack import Stack
 from .weights import WEIGHTS_FILE, Entry
 
 MANIFEST_FILE = "groundvec.json"
@@ -17,7 +18,7 @@ MODEL_FILE = "model.onnx"
 TOKENIZER_FILE = "tokenizer.json"
 HEAD_FILE = "head.onnx"
 FOLDER_FILES = {MANIFEST_FILE, MODEL_FILE, TOKENIZER_FILE, HEAD_FILE, WEIGHTS_FILE}
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Origin:
     name: str
     random_weights: bool = False
     paper_model: str | None = None  # set only for the released checkpoints that the paper used
+    revision: str | None = field(default=None, kw_only=True)  # the Hub's commit
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,25 @@ class Framing:
     unknown: int | None
     blank: list[int]  # pieces that are only a space marker
     max_length: int  # special tokens included
+    padding: int | None = field(default=None, kw_only=True)  # fills every input to that length, unmasked
 
 
-def write_record(folder: Path, kind: str, record: dict[str, Any]) -> None:
+def identity(value: Any) -> Any:
+    """Like `asdict`, less the keyword-only fields that are at their default.
+
+    Fields that came after a record's first release are such. A model that uses none keeps its fingerprint.
+    """
+    if isinstance(value, list):
+        return [identity(item) for item in value]
+    if not is_dataclass(value):
+        return value
+    counted = (f.name for f in fields(value) if not (f.kw_only and getattr(value, f.name) == f.default))
+    return {name: identity(getattr(value, name)) for name in counted}
+
+
+def write_record(folder: Path, kind: str, record: dict[str, Any], version: int = 1) -> None:
     sizes = {path.name: path.stat().st_size for path in sorted(folder.iterdir())}
-    header = {"groundvec_format": kind, "format_version": FORMAT_VERSION, "files": sizes}
+    header = {"groundvec_format": kind, "format_version": version, "files": sizes}
     (folder / MANIFEST_FILE).write_text(json.dumps(header | record), encoding="utf-8")
 
 
@@ -91,15 +107,22 @@ class Manifest:
     layers: list[int]
     default_layers: list[int]
     framing: Framing
-    encoder: Encoder | None = None  # None for a traced model
+    encoder: Encoder | None = None  # a traced model has neither this nor a stack
     tensors: dict[str, Entry] = field(default_factory=dict)
+    stack: Stack | None = field(default=None, kw_only=True)
 
     @property
     def region_input(self) -> RegionInput | None:
         return self.encoder.region_input if self.encoder else None
 
+    @property
+    def summary_place(self) -> Any:
+        """The position that the model itself pools: 0 for a class token, -1 for the last, and None for neither."""
+        is_last = not self.framing.suffix or self.framing.padding is not None or (self.stack and self.stack.causal)
+        return -1 if is_last else 0 if self.framing.prefix else None
+
     def save(self, folder: Path) -> None:
-        write_record(folder, "model", asdict(self))
+        write_record(folder, "model", identity(self), 2 if self.stack or self.origin.revision else 1)
 
     @classmethod
     def load(cls, folder: Path) -> "Manifest":

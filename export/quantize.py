@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from .blocks import portable_stack
 from .builder import Builder, Graph
-from .encoder import Encoder
 from .layers import Int8Layers, Layers, smoothing_group
+from .manifest import Manifest
 from .portable import output_name, portable_outputs
 from .weights import Shape, Weights, WeightWriter
 
@@ -17,21 +18,29 @@ from .weights import Shape, Weights, WeightWriter
 _MIGRATION = 0.65
 
 
-def _text_states(encoder: Encoder, layers: Layers) -> dict[str, str]:
-    outputs = portable_outputs(encoder, layers)
-    return {output_name(layer): outputs[output_name(layer)][0] for layer in encoder.layers}
+def _text_states(manifest: Manifest, form: type[Layers], g: Builder) -> tuple[Layers, dict[str, str]]:
+    if stack := manifest.stack:
+        outputs = portable_stack(stack, layers := form(g, stack.epsilon))
+    else:
+        assert manifest.encoder
+        outputs = portable_outputs(manifest.encoder, layers := form(g, manifest.encoder.epsilon))
+    return layers, {output_name(layer): outputs[output_name(layer)][0] for layer in manifest.layers}
 
 
-def calibration_graph(encoder: Encoder, weights: Weights) -> Graph:
+def calibration_graph(manifest: Manifest, weights: Weights) -> Graph:
     """model.onnx's text states, and two figures for each channel that a linear map reads.
 
     `peak:GROUP:N` is the largest magnitude, and `mean:GROUP:N` the mean.
     """
     g = Builder(weights)
-    layers = Layers(g, encoder.epsilon)
-    outputs = _text_states(encoder, layers)
+    layers, outputs = _text_states(manifest, Layers, g)
     for number, (group, value) in enumerate(dict.fromkeys(layers.linear_inputs)):
-        outputs[f"peak:{group}:{number}"] = g.op("ReduceMax", g.op("Abs", value), g.constant([0]), keepdims=0)
+        sizes = g.op("Abs", value)
+        if manifest.stack:  # each row has its own scale, so a huge one counts no more than any other
+            sizes = g.op(
+                "Div", sizes, g.op("Max", g.op("ReduceMax", sizes, g.constant([1])), g.constant(1e-20, np.float32))
+            )
+        outputs[f"peak:{group}:{number}"] = g.op("ReduceMax", sizes, g.constant([0]), keepdims=0)
         outputs[f"mean:{group}:{number}"] = g.op("ReduceMean", value, g.constant([0]), keepdims=0)
     return g.graph(outputs)
 
@@ -49,7 +58,7 @@ def weight_levels(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def quantize(
-    encoder: Encoder, weights: Weights, observed: Mapping[str, list[np.ndarray]], folder: Path
+    manifest: Manifest, weights: Weights, observed: Mapping[str, list[np.ndarray]], folder: Path
 ) -> tuple[Weights, Graph]:
     """Write 8-bit weights to `folder`, given the calibration graph's outputs for some sentences.
 
@@ -67,7 +76,10 @@ def quantize(
     @cache
     def migration(shared: str) -> np.ndarray:
         activation = np.max(list(readers[shared].values()), axis=0)
-        weight = np.max([np.abs(weights.read(f"{group}.weight")).max(axis=0) for group in readers[shared]], axis=0)
+        weight = np.max(
+            [np.abs(weights.read(f"{group}.weight").astype(np.float32)).max(axis=0) for group in readers[shared]],
+            axis=0,
+        )
         # A channel that calibration barely woke must not be amplified: other text may wake it fully.
         activation = np.maximum(activation, max(np.median(activation), 1e-6))
         exponent = _MIGRATION * np.log2(activation) - (1 - _MIGRATION) * np.log2(np.maximum(weight, 1e-6))
@@ -76,18 +88,20 @@ def quantize(
 
     @lru_cache(maxsize=1)
     def quantized(group: str) -> dict[str, np.ndarray]:
-        matrix = weights.read(f"{group}.weight") * migration(smoothing_group(group))
+        matrix = weights.read(f"{group}.weight").astype(np.float32) * migration(smoothing_group(group))
         levels, scales = weight_levels(matrix)
         # Rounding the weights shifts every token alike, by its error times the mean input. The bias takes that back.
         mean = np.mean(seen["mean"][group], axis=0) / migration(smoothing_group(group))
-        bias = weights.read(f"{group}.bias") + (matrix - levels * scales[:, None]) @ mean
-        return {"levels": levels.astype(np.int8).T, "scales": scales, "bias": bias.astype(np.float32)}
+        shift = (matrix - levels * scales[:, None]) @ mean
+        return {"levels": levels.astype(np.int8).T, "scales": scales, "bias": shift.astype(np.float32)}
 
     def tensor(name: str, shape: Shape) -> np.ndarray:
         group, _, kind = name.rpartition(".")
         if kind == "smoothing":
             return 1 / migration(group)
-        return quantized(group)[kind] if group in seen["mean"] else weights.read(name)
+        if group not in seen["mean"] or (kind == "bias" and manifest.stack):  # a stack's huge rows spoil the mean
+            return weights.read(name)
+        return weights.read(name) + quantized(group)[kind] if kind == "bias" else quantized(group)[kind]
 
     g = Builder(WeightWriter(folder, tensor))
-    return g.weights, g.graph(_text_states(encoder, Int8Layers(g, encoder.epsilon)))
+    return g.weights, g.graph(_text_states(manifest, Int8Layers, g)[1])

@@ -15,13 +15,15 @@ import torch
 import transformers
 
 from ..errors import GroundvecError, first_line, some
+from .checkpoint import Checkpoint, plain_name
 from .manifest import MODEL_FILE
 from .portable import output_name
+from .screening import refuse_unread
+from .stack_families import LONGEST
 from .weights import WEIGHTS_FILE
 
 _OPSET = 20
-_TOLERANCE = 1e-3  # of a layer's standard deviation
-_LONGEST = 2048  # unfused attention needs memory in the square of the length
+_TOLERANCE = 1e-3
 
 
 class _HiddenStates(torch.nn.Module):
@@ -45,8 +47,26 @@ def _quiet() -> Iterator[None]:
         logging.disable(previous)
 
 
+def _skeleton(config: Any) -> Any:
+    with torch.device("meta"):
+        return transformers.AutoModel.from_config(config, trust_remote_code=False)
+
+
+def _difference(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """The most that a token's state differs, as a share of its norm or of its median value.
+
+    Rounding in a huge value is small beside the norm. A fault in the ordinary values shows in their median.
+    """
+    error, size = np.abs(ours - theirs), np.abs(theirs) + np.finfo(np.float32).tiny
+    return max(
+        float(np.max(measure(error, axis=-1) / measure(size, axis=-1))) for measure in (np.linalg.norm, np.median)
+    )
+
+
 def _load(source: Path, random_weights: bool) -> Any:
-    config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+    config = transformers.AutoConfig.from_pretrained(
+        source if source.is_dir() else source.parent, trust_remote_code=False
+    )
     config.use_cache = False
     options = {"dtype": torch.float32, "attn_implementation": "eager", "trust_remote_code": False}
     if random_weights:
@@ -54,13 +74,18 @@ def _load(source: Path, random_weights: bool) -> Any:
             torch.manual_seed(0)
             model = transformers.AutoModel.from_config(config, **options)
     else:
-        model, report = transformers.AutoModel.from_pretrained(
-            source, config=config, weights_only=True, output_loading_info=True, ignore_mismatched_sizes=True, **options
+        # Given a folder, transformers would choose a weights file by itself.
+        places = (checkpoint := Checkpoint(source)).places.values()
+        tensors = {name.removeprefix("module."): checkpoint.load(file, name) for file, name in places}
+        model, report = type(_skeleton(config)).from_pretrained(
+            None, config=config, state_dict=tensors, output_loading_info=True, ignore_mismatched_sizes=True, **options
         )
         unused = ("pooler.", "decoder.") if config.is_encoder_decoder else ("pooler.",)
         absent = [*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])]
         if absent := sorted(name for name in absent if not name.startswith(unused)):
             raise GroundvecError(f"{source} lacks these tensors, or has them in another shape: {some(absent)}.")
+        read = {plain_name(name) for name in model.state_dict() if not name.startswith(unused)}
+        refuse_unread(map(plain_name, report["unexpected_keys"]), read, source)
     return (model.get_encoder() if config.is_encoder_decoder else model).eval()
 
 
@@ -85,14 +110,14 @@ class TracedModel:
         reserved = getattr(
             getattr(getattr(model, "embeddings", None), "position_embeddings", None), "padding_idx", None
         )
-        self.max_length = min(limit - (0 if reserved is None else reserved + 1), _LONGEST) if limit > 0 else 512
+        self.max_length = min(limit - (0 if reserved is None else reserved + 1), LONGEST) if limit > 0 else 512
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             with _quiet():
                 yield
-        except (GroundvecError, MemoryError):
+        except (GroundvecError, MemoryError, OSError):
             raise
         except Exception as error:  # an arbitrary architecture can fail in arbitrary ways
             reason = (
@@ -124,10 +149,12 @@ class TracedModel:
             for node in program.model.graph.all_nodes():
                 node.metadata_props.clear()  # stack traces, with this machine's paths in them
             onnx_ir.save(program.model, folder / MODEL_FILE, external_data=WEIGHTS_FILE)
-            del program
-            self._check(folder)
 
-    def _check(self, folder: Path) -> None:
+    def check(self, folder: Path) -> None:
+        with self._explained():
+            self._compare(folder)
+
+    def _compare(self, folder: Path) -> None:
         """Tracing can bake in the example's shape, so compare at others, the longest included."""
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
@@ -137,8 +164,10 @@ class TracedModel:
             ids = self._ids(*shape)
             exported = session.run(None, {"input_ids": ids.numpy()})
             for layer, (ours, theirs) in enumerate(zip(exported, self._states(ids), strict=True)):
-                if ours.shape != theirs.shape or not np.abs(ours - theirs).max() <= _TOLERANCE * theirs.std():
+                difference = _difference(ours, theirs) if ours.shape == theirs.shape else np.inf
+                if not difference <= _TOLERANCE:
                     raise GroundvecError(
-                        f"The export of {self._source} differs from PyTorch at layer {layer}, on a batch of shape "
-                        f"{shape}, so this architecture is not supported."
+                        f"The export of {self._source} differs from PyTorch at layer {layer} by {difference:.2g} of a "
+                        f"state, where rounding stays under {_TOLERANCE}, on a batch of shape {shape}. "
+                        "This architecture is not supported."
                     )

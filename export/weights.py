@@ -58,9 +58,10 @@ class WeightWriter(Weights):
     def locate(self, name: str, shape: Shape) -> Entry:
         if name not in self.index:
             tensor = np.ascontiguousarray(self._source(name, shape))
+            content = tensor.reshape(-1).view(np.uint8).data
             with (self.folder / WEIGHTS_FILE).open("ab") as file:
                 file.write(bytes(-file.tell() % _PAGE))
                 self.index[name] = Entry(file.tell(), tensor.dtype.name, tensor.shape)
-                file.write(tensor.data)
-            self.digest.update(tensor.data)
+                file.write(content)
+            self.digest.update(content)
         return self.index[name]

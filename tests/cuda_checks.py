@@ -148,7 +148,8 @@ def placement(captions, regions, detector, *models):
             groundvec.extract(model, captions, words=WORDS, features=regions, batch_tokens=400)
             for loaded in model._loaded.values():
                 for session in loaded.sessions.values():
-                    assert not (model.manifest.encoder and nodes_on_cpu(session.runtime))
+                    is_traced = not (model.manifest.encoder or model.manifest.stack)
+                    assert is_traced or not nodes_on_cpu(session.runtime)
     for precision in "fp16", "fp32":
         for graph in ExportedDetector.load(Path(detector)).graphs(precision, is_padded=True):
             assert not nodes_on_cpu(device().open(graph).runtime)

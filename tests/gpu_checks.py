@@ -25,6 +25,7 @@ def families(captions, regions, *models):
         for precision, tolerance in ("fp32", 1e-4), ("fp16", 0.03):
             loaded = groundvec.load_model(model, device="cuda", precision=precision)
             for tokens in None, 40:
+                print(model, precision, tokens, file=sys.stderr)
                 assert_same(groundvec.extract(loaded, batch_tokens=tokens, **options), expected, tolerance)
 
 

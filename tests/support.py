@@ -1,6 +1,8 @@
 """Tiny models and inputs, and a plain PyTorch loop that shares no code with the product."""
 
 import base64
+import copy
+import functools
 import json
 import re
 import subprocess
@@ -74,6 +76,7 @@ def make_tokenizer(kind):
         pieces += [prefix + letter for prefix in ("", "##") for letter in "abcdefghijklmnopqrstuvwxyz.,'-[]"]
         return transformers.BertTokenizer(vocab={piece: n for n, piece in enumerate(dict.fromkeys(pieces))})
     special = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+    end = 4 if kind == "clip" else 2  # transformers takes a CLIP whose end token is 2 for an old one
     if kind == "unigram":
         tokenizer = t.Tokenizer(t.models.Unigram())
         tokenizer.pre_tokenizer, tokenizer.decoder = t.pre_tokenizers.Metaspace(), t.decoders.Metaspace()
@@ -93,7 +96,7 @@ def make_tokenizer(kind):
     tokenizer.train_from_iterator(text, trainer)
     if kind != "decoder":
         tokenizer.post_processor = t.processors.TemplateProcessing(
-            single="<s> $A </s>", special_tokens=[("<s>", 0), ("</s>", 2)]
+            single="<s> $A </s>", special_tokens=[("<s>", 0), ("</s>", end)]
         )
     names = dict(zip(("bos_token", "pad_token", "eos_token", "unk_token", "mask_token"), special, strict=True))
     return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, **names)
@@ -190,3 +193,100 @@ def tsv_line(key, features, boxes, columns=10):
 
 def write_tsv(path, images, prefix=""):
     return write_lines(path, [tsv_line(f"{prefix}{image}", *image_regions(image)) for image in images])
+
+
+_DECODER = SIZES | {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 256}
+_SLIDING = {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1}
+_YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64, "rope_theta": 500.0}
+_LLAMA3 = _YARN | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+_TOKENS = {"bos_token_id": 0, "eos_token_id": 2, "pad_token_id": 1}
+_MODERNBERT = SIZES | {"local_attention": 6, "cls_token_id": 0, "sep_token_id": 2}
+STACKS = {  # a model type, a kind of tokenizer, and settings
+    "llama": ("llama", "decoder", _DECODER),
+    "llama 3": ("llama", "decoder", _DECODER | {"rope_parameters": _LLAMA3, "head_dim": 16}),
+    "llama with biases": ("llama", "decoder", _DECODER | {"attention_bias": True, "mlp_bias": True}),
+    "mistral": ("mistral", "decoder", _DECODER | {"sliding_window": 5}),
+    "qwen2": ("qwen2", "decoder", _DECODER | _SLIDING | {"rope_parameters": _YARN}),
+    "qwen3": ("qwen3", "decoder", _DECODER | {"head_dim": 16}),
+    "gpt2": ("gpt2", "decoder", {"n_embd": 32, "n_head": 2, "n_layer": 2, "scale_attn_by_inverse_layer_idx": True}),
+    "gpt-neox": ("gpt_neox", "decoder", SIZES),
+    "gpt-neox in turn": ("gpt_neox", "decoder", SIZES | {"use_parallel_residual": False, "attention_bias": False}),
+    "modernbert": ("modernbert", "bpe", _MODERNBERT),
+    "modernbert with biases": (
+        "modernbert",
+        "bpe",
+        _MODERNBERT | dict.fromkeys(("norm_bias", "mlp_bias", "attention_bias"), True),
+    ),
+    "clip": ("clip", "clip", SIZES),
+    "siglip": ("siglip", "bpe", SIZES),
+}
+
+
+def make_stack(folder, name, dtype="float32", **changes):
+    """One of `STACKS`, with its task head or its image tower, as the Hub has it."""
+    import torch
+    import transformers as t
+
+    kind, tokenizer_kind, settings = STACKS[name]
+    tokenizer = make_tokenizer(tokenizer_kind)
+    settings = copy.deepcopy(settings | _TOKENS | {"vocab_size": len(tokenizer)} | changes)
+    model_class = t.AutoModelForMaskedLM if kind == "modernbert" else t.AutoModelForCausalLM
+    if kind in ("clip", "siglip"):
+        vision = {key: settings[key] for key in SIZES} | {"image_size": 8, "patch_size": 4}
+        settings, model_class = {"text_config": settings | {"eos_token_id": 4}, "vision_config": vision}, t.AutoModel
+        settings |= {"projection_dim": 24} if kind == "clip" else {}
+    torch.manual_seed(0)
+    model = model_class.from_config(t.AutoConfig.for_model(kind, **settings))
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.1 * torch.randn_like(parameter)
+    model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size="40KB" if dtype != "float32" else "5GB")
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def pytorch_states(name, text):
+    """(layer, place, dim), each place's characters, and for a two-tower model its output embedding."""
+    import torch
+
+    model, tokenizer, pads = _reference(name)
+    encoded = tokenizer(text, return_offsets_mapping=True)
+    ids, offsets = encoded["input_ids"], encoded["offset_mapping"]
+    if len(ids) == len(tokenizer(text, add_special_tokens=False)["input_ids"]):
+        ids, offsets = [tokenizer.bos_token_id, *ids], [(0, 0), *offsets]
+    ids = torch.tensor([ids + [tokenizer.pad_token_id] * (64 - len(ids)) * pads])
+    with torch.no_grad():
+        states = getattr(model, "text_model", model)(ids, output_hidden_states=True).hidden_states
+        output = model.get_text_features(ids).pooler_output[0].numpy() if hasattr(model, "text_model") else None
+    return torch.cat(states).numpy(), offsets, output
+
+
+@functools.lru_cache(maxsize=1)
+def _reference(name):
+    import torch
+    import transformers as t
+
+    model, tokenizer = t.AutoModel.from_pretrained(name, dtype=torch.float32), t.AutoTokenizer.from_pretrained(name)
+    if not tokenizer.is_fast:
+        slow, tokenizer = tokenizer, t.PreTrainedTokenizerFast.from_pretrained(name)
+        assert all(slow(text)["input_ids"] == tokenizer(text)["input_ids"] for text in sentences(30))
+    return model.eval(), tokenizer, model.config.model_type == "siglip"
+
+
+def assert_equals_transformers(model, name, texts):
+    """Each occurrence and each sentence's summary, at every layer, within 1e-4 of its norm."""
+    import groundvec
+
+    words, summaries = (groundvec.embed(model, texts, WORDS, subwords=choice) for choice in ("max", "summary"))
+    assert words.occurrences.height >= len(texts) / 2
+    reference = functools.cache(lambda number: pytorch_states(name, texts[number]))
+    for vector, summary, (number, _, start, stop) in zip(
+        words.vectors, summaries.vectors, words.occurrences.iter_rows(), strict=True
+    ):
+        states, offsets, output = reference(number)
+        places = [n for n, (a, b) in enumerate(offsets) if a < stop and b > start and texts[number][a:b].strip()]
+        whole = states[:, 0 if model.manifest.family == "modernbert" else -1]
+        whole = whole if output is None else np.vstack([whole, np.pad(output, (0, whole.shape[1] - len(output)))])
+        for ours, theirs in (vector, states[:, places].max(axis=1)), (summary, whole):
+            assert ours.shape == theirs.shape
+            assert (np.linalg.norm(ours - theirs, axis=1) <= 1e-4 * np.linalg.norm(theirs, axis=1)).all(), texts[number]

@@ -21,7 +21,7 @@ from groundvec.toolkit.runtime import choosing
 from groundvec.toolkit.runtime.hardware import Hardware
 from groundvec.toolkit.runtime.sessions import cuda_session
 
-from support import SHARED, make_model, make_volta, needs_shared
+from support import SHARED, STACKS, make_model, make_stack, make_volta, needs_shared
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("numba_cuda"), reason="needs numba-cuda")
 SIMULATOR = {"NUMBA_ENABLE_CUDASIM": "1"}
@@ -99,6 +99,14 @@ def test_placement_attention_and_the_hot_loop_on_stand_ins(tmp_path, captions, r
     for name in CTRL_CONFIGS:
         checkpoint = make_volta(tmp_path / f"{name}-config", name, **sizes, v_hidden_size=128)
         folders.append(groundvec.export_model(name, name, checkpoint=checkpoint, random_weights=True).resolve())
+    stacks = [name for name in STACKS if " " not in name]
+    for name in stacks:
+        heads = {"n_embd": 128} if name == "gpt2" else {"hidden_size": 64 * STACKS[name][2]["num_attention_heads"]}
+        folders.append(
+            make_stack(
+                tmp_path / f"stack-{name}", name, "bfloat16", **heads, **{"head_dim": 64} if name == "qwen3" else {}
+            )
+        )
     folders.append(make_model(tmp_path / "traced", "distilbert", dim=64, n_heads=1, hidden_dim=64, n_layers=1))
     environment = {"LD_LIBRARY_PATH": str(tmp_path / "libraries"), "ORT_ENABLE_ATTENTION_KERNEL_DEBUG_INFO": "1"}
     environment["LD_PRELOAD"] = str(tmp_path / "libraries/libcudart.so.13")  # numba-cuda loads the real one otherwise
@@ -106,10 +114,12 @@ def test_placement_attention_and_the_hot_loop_on_stand_ins(tmp_path, captions, r
         "placement", captions, regions, detector, *map(groundvec.export_model, folders), **SIMULATOR, **environment
     )
     runs = [run for run in output.split("MODEL ")[1:] if not run.startswith("traced")]
-    assert len(runs) == 10
+    assert len(runs) == 2 * (5 + len(stacks))
     for run in runs:
         assert set(re.findall(r"SdpaKernel=(\w+)", run)) == {
-            "FLASH_ATTENTION" if "fp16" in run.splitlines()[0] else "EFFICIENT_ATTENTION"
+            "FLASH_ATTENTION"
+            if "fp16" in run.splitlines()[0] and not run.startswith("stack")
+            else "EFFICIENT_ATTENTION"
         }, run.splitlines()[0]
         hot_loop = run[run.index("LAUNCH") : run.rindex("LAUNCH")]
         assert hot_loop.count("LAUNCH pool_pieces") > 1 and "CALL" not in hot_loop, run.splitlines()[0]
@@ -165,7 +175,8 @@ def test_a_real_gpu_gives_every_familys_vectors(on_gpu, tmp_path, bert, lxmert, 
         for name in CTRL_CONFIGS
     ]
     traced = make_model(tmp_path / "traced", "distilbert", dim=64, n_heads=1, hidden_dim=64, n_layers=2)
-    on_gpu("families", captions, regions, bert, lxmert, *volta, groundvec.export_model(traced))
+    stacks = [groundvec.export_model(make_stack(tmp_path / name, name)) for name in STACKS]
+    on_gpu("families", captions, regions, bert, lxmert, *volta, *stacks, groundvec.export_model(traced))
 
 
 @pytest.mark.parametrize("name", ["embedding_in_threads", "resuming"])

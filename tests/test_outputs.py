@@ -215,7 +215,7 @@ def test_the_other_commands_watch_their_inputs_too(own_cache, bert_checkpoint, m
         before(monkeypatch, owner, name, lambda file=file: overwrite_bytes(file, file.stat().st_size, b"\n"))
         with pytest.raises(GroundvecError, match=f"{file.name} changed while"):
             command()
-    assert not Path("r.zarr").exists() and not list(Path("home/models-1").iterdir())
+    assert not Path("r.zarr").exists() and not list(Path("home/models-2").iterdir())
 
 
 def test_a_loaded_model_never_runs_its_folders_successor(bert_checkpoint):

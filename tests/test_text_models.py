@@ -51,7 +51,7 @@ def test_every_layer_matches_pytorch(tmp_path, model_type, tokenizer, extra):
     ("model_type", "tokenizer", "sizes"),
     [
         (
-            "gpt2",
+            "gpt_bigcode",
             "decoder",
             {"n_embd": 32, "n_head": 2, "n_layer": 2, "n_positions": 96, "bos_token_id": 0, "eos_token_id": 2},
         ),
@@ -62,7 +62,7 @@ def test_every_layer_matches_pytorch(tmp_path, model_type, tokenizer, extra):
 def test_traced_models_match_pytorch(tmp_path, model_type, tokenizer, sizes):
     folder = make_model(tmp_path / "model", model_type, tokenizer, **sizes)
     vectors = groundvec.extract(folder, TEXTS, words=WORDS)
-    assert_pools_to(vectors, pytorch_occurrences(folder, TEXTS, WORDS, start_token=model_type == "gpt2"))
+    assert_pools_to(vectors, pytorch_occurrences(folder, TEXTS, WORDS, start_token=model_type == "gpt_bigcode"))
     np.testing.assert_allclose(
         groundvec.extract(folder, TEXTS, words=WORDS, layers=1).layer(1), vectors.layer(1), atol=1e-5
     )

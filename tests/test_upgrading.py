@@ -11,7 +11,7 @@ import pytest
 import groundvec
 from groundvec import GroundvecError
 from groundvec.export.encoder import Encoder
-from groundvec.export.manifest import Manifest
+from groundvec.export.manifest import Manifest, identity
 from groundvec.toolkit.artifacts.jobs import Job
 from groundvec.toolkit.extraction import job
 from groundvec.toolkit.images.regions.sources import Source, find_sources
@@ -88,8 +88,8 @@ def test_a_new_field_changes_no_fingerprint_until_it_is_used():
 
     encoder = Manifest.load(STORED / "model").encoder
     same = {entry.name: getattr(encoder, entry.name) for entry in fields(encoder)}
-    assert repr(Later(**same).identity()) == repr(encoder.identity()) != repr(Later(**same, window=8).identity())
-    assert repr(encoder.identity()) == repr(json.loads((STORED / "model/groundvec.json").read_text())["encoder"])
+    assert repr(identity(Later(**same))) == repr(identity(encoder)) != repr(identity(Later(**same, window=8)))
+    assert repr(identity(encoder)) == repr(json.loads((STORED / "model/groundvec.json").read_text())["encoder"])
 
 
 def test_a_new_setting_leaves_earlier_outputs_current():

@@ -105,7 +105,7 @@ def embed(
         named = rows.with_columns(image=pl.Series(names or [None] * len(written), dtype=pl.String))
         captions = tidy_rows(named, regions.ties[0] or "the sentences")
         rows = locator.usable(rows.with_columns(captions["image", "source"])).drop("image", "source")
-    pooling = Pooling(choose_layers(layers, model.manifest), subwords, "mean", modality)
+    pooling = Pooling(choose_layers(layers, model.manifest, subwords), subwords, "mean", modality)
     task = Task(model, matcher, pooling, source, is_small=written.str.len_bytes().sum() < _SMALL_JOB_CHARACTERS)
     vectors, found = model.running(lambda: _run(task, rows), model.device.name)
     indent = (written.str.len_chars() - written.str.strip_chars_start().str.len_chars()).gather(found["sentence"])

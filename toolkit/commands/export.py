@@ -1,6 +1,7 @@
 """The `export` command."""
 
 import difflib
+import re
 from pathlib import Path
 
 from ...errors import GroundvecError
@@ -28,6 +29,7 @@ def export_model(
     """
     files = existing(checkpoint) if checkpoint else None
     name = "bert" if model in (BERT, "bert-base-uncased") and not Path(model).exists() else str(model)
+    name = re.sub("^bert@", f"{BERT}@", name)
     if is_built_in(model) or (isinstance(model, str) and not Path(model).exists() and not model.startswith((".", "/"))):
         if (
             name not in PAPER_MODELS

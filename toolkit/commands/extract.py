@@ -97,7 +97,7 @@ def extract(
         require_features(model, regions is not None)
         folder = export_model(model, checkpoint=checkpoint, random_weights=random_weights)
         model = Model(folder, Hardware(device, precision, threads))
-    pooling = Pooling(choose_layers(layers, model.manifest), subwords, contexts, modality)
+    pooling = Pooling(choose_layers(layers, model.manifest, subwords), subwords, contexts, modality)
     images, choice = image_source(model.manifest, regions), RowChoice(reader, regions, skip_missing_images, part)
     with (
         model.traced(Path(trace)) if trace else nullcontext(model) as model,

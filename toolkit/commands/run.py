@@ -96,7 +96,10 @@ def _load_models(
         if model.manifest.region_input and not has_features:
             raise needs_features(model.manifest.origin.name)
         modality = pooling.modality if model.manifest.region_input else "lang"
-        loaded[entry.label] = model, replace(pooling, layers=choose_layers(layers, model.manifest), modality=modality)
+        loaded[entry.label] = (
+            model,
+            replace(pooling, layers=choose_layers(layers, model.manifest, pooling.subwords), modality=modality),
+        )
     if loaded and not any(own.modality == pooling.modality for _, own in loaded.values()):
         raise GroundvecError(f"--modality {pooling.modality} needs a multimodal model, and none of these is one.")
     return loaded

@@ -5,9 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from ...export.manifest import Framing
+from ...kernels.packing import pack
 from ..images.source import ImageSource, Inputs
-from .planning import Plan
+from .pieces import bounds_of, ranges
+from .planning import GROUP_SLOTS, Plan
 
 _FREE_PADDING = 1024  # tokens that cost a GPU about what one more batch does
 
@@ -31,16 +32,35 @@ def cut(lengths: np.ndarray, regions: np.ndarray, tokens: int, pad: bool) -> Ite
             yield slice(int(low), int(high))
 
 
-def text_inputs(pieces: np.ndarray, starts: np.ndarray, lengths: np.ndarray, framing: Framing) -> Inputs:
-    """Segments with their special tokens, padded on the right to the longest."""
-    batch, length, before = len(starts), int(lengths.max()), len(framing.prefix)
+def cut_packed(plan: Plan, tokens: int) -> Iterator[slice]:
+    """Even batches of about `tokens` distinct rows. Pooled rows count too, since many may be one shared row."""
+    pooled = np.diff(plan.place_bounds[plan.occurrence_bounds])
+    costs = bounds_of(np.maximum(plan.unit_lengths - plan.unit_shared, pooled))
+    edges = np.unique(np.searchsorted(costs, np.linspace(0, costs[-1], -(-costs[-1] // tokens) + 1)))
+    return (slice(start, stop) for start, stop in pairwise(edges.tolist()))
+
+
+def packed_inputs(plan: Plan, units: slice) -> tuple[Inputs, np.ndarray]:
+    """The units as distinct rows, and the row of each of their places, end to end."""
+    lengths, shared = plan.unit_lengths[units], np.append(0, plan.unit_shared[units][1:])
+    size = -(-max(int(lengths.max()), GROUP_SLOTS) // 8) * 8  # a GPU's fused attention needs a multiple of 8
+    place_rows, row_slots, slots = pack(lengths, shared, size)
+    inputs = {
+        "ids": plan.ids[ranges(plan.unit_starts[units] + shared, lengths - shared)],
+        "positions": ranges(shared, lengths - shared),
+        "row_slots": row_slots,
+    }
+    return inputs | dict(
+        zip(("slot_rows", "slot_firsts", "slot_lasts"), slots.reshape(3, -1, size), strict=True)
+    ), place_rows
+
+
+def text_inputs(ids: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Inputs:
+    """Segments, padded on the right to the longest with whatever follows them."""
+    batch, length = len(starts), int(lengths.max())
     positions = np.arange(length)
-    ids = pieces.take(starts[:, None] + positions - before, mode="clip")
-    ids[:, :before] = framing.prefix
-    for back, token in enumerate(reversed(framing.suffix), 1):
-        ids[np.arange(batch), lengths - back] = token
     return {
-        "ids": ids.ravel(),
+        "ids": ids.take(starts[:, None] + positions, mode="clip").ravel(),
         "positions": np.tile(positions, batch),
         "text_lengths": lengths,
         "text_shape": np.array([batch, length, -1]),
@@ -48,19 +68,22 @@ def text_inputs(pieces: np.ndarray, starts: np.ndarray, lengths: np.ndarray, fra
     }
 
 
-def pooling_inputs(plan: Plan, units: slice, modality: str, images: ImageSource | None) -> Inputs:
-    """Which rows the graph gathers, and the `bounds` of each occurrence among them."""
-    occurrences = plan.occurrence_bounds[units.start : units.stop + 1]
-    owners = np.repeat(np.arange(len(occurrences) - 1), np.diff(occurrences))
+def batch_inputs(plan: Plan, units: slice, is_packed: bool, modality: str, images: ImageSource | None) -> Inputs:
+    """The text, which rows the graph gathers, and the `bounds` of each occurrence among those."""
+    occurrences, lengths = plan.occurrence_bounds[units.start : units.stop + 1], plan.unit_lengths[units]
+    owners = np.repeat(np.arange(len(lengths)), np.diff(occurrences))
     bounds = plan.place_bounds[occurrences[0] : occurrences[-1] + 1]
-    length = plan.unit_lengths[units].max()
-    inputs = {
-        "text_rows": np.repeat(owners * length, np.diff(bounds)) + plan.places[bounds[0] : bounds[-1]],
-        "bounds": np.arange(len(bounds)) if modality == "vis" else bounds - bounds[0],
-    }
+    place_owners, places = np.repeat(owners, np.diff(bounds)), plan.places[bounds[0] : bounds[-1]]
+    if is_packed:
+        inputs, place_rows = packed_inputs(plan, units)
+        inputs["text_rows"] = place_rows[bounds_of(lengths)[place_owners] + places]
+    else:
+        inputs = text_inputs(plan.ids, plan.unit_starts[units], lengths)
+        inputs["text_rows"] = place_owners * lengths.max() + places
+    inputs["bounds"] = np.arange(len(bounds)) if modality == "vis" else bounds - bounds[0]
     if images:
         rows = int(plan.unit_image_states[units.start])
         inputs["region_rows"] = owners * rows + images.whole_image_state(rows)
-        inputs["region_shape"] = np.array([len(occurrences) - 1, rows, -1])
-        inputs["pair_lengths"] = plan.unit_lengths[units] + rows
+        inputs["region_shape"] = np.array([len(lengths), rows, -1])
+        inputs["pair_lengths"] = lengths + rows
     return inputs

@@ -61,14 +61,13 @@ def _agreement(exact: list[np.ndarray], rough: list[np.ndarray], manifest: Manif
 
 
 def _calibrate(manifest: Manifest, weights: Weights, folder: Path) -> None:
-    assert manifest.encoder
     log.info("Calibrating %s for int8; the result is cached.", manifest.origin.name)
     feeds = list(_feeds(manifest, weights.folder))
-    exact = _run(calibration_graph(manifest.encoder, weights), feeds)
+    exact = _run(calibration_graph(manifest, weights), feeds)
     # Every third sentence is kept out of the calibration, and checks it.
     observed = {name: [value for number, value in enumerate(values) if number % 3] for name, values in exact.items()}
     folder.mkdir()
-    quantized, graph = quantize(manifest.encoder, weights, observed, folder)
+    quantized, graph = quantize(manifest, weights, observed, folder)
     rough = _run(graph, feeds[::3])
     agreement = [_agreement(exact[output_name(n)][::3], rough[output_name(n)], manifest) for n in manifest.layers]
     write_record(folder, "int8 weights", {"tensors": quantized.index, "agreement": agreement})
@@ -76,7 +75,7 @@ def _calibrate(manifest: Manifest, weights: Weights, folder: Path) -> None:
 
 def int8_weights(manifest: Manifest, weights: Weights, watch: Watch) -> Weights:
     name = manifest.origin.name
-    if not manifest.encoder:
+    if not (manifest.encoder or manifest.stack):
         raise GroundvecError(f"int8 is not available for {name}, which is a traced model. Use --precision fp32.")
     path = cache_home() / f"int8-{INT8_RECIPE}" / manifest.fingerprint
     write_export(Output(path, EXPORTED), partial(_calibrate, manifest, weights), watch, is_cached=True)

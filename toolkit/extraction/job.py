@@ -88,7 +88,9 @@ class Extraction:
             totals = Totals(saved.arrays["values"], saved.arrays["counts"], task.pooling.contexts)
             return totals, Position(**saved.state["position"]), saved.state["window_size"]
         empty = Totals.empty(len(task.matcher.words), *task.shape, task.pooling.contexts)
-        return empty, Position(), WINDOW_SIZES[self._device]
+        # Prefixes are shared within a window, so a decoder gains by a large one. Ray needs many.
+        is_large = task.model.planner.shares_prefixes and not self.cluster
+        return empty, Position(), WINDOW_SIZES[self._device] * (8 if is_large and self._device == "cpu" else 1)
 
     def _pool(self, draft: Draft | None) -> tuple[Totals, Summary]:
         task, (totals, start, size) = self.task, self._start(draft.saved if draft else None)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ...choices import Precision
-from ...errors import NonFiniteError
+from ...errors import GroundvecError, NonFiniteError
 from ...export.graphs import Graphs, Request, derive_graphs
 from ...export.manifest import Manifest
 from ...export.weights import Weights
@@ -40,6 +40,10 @@ class Model:
         self.folder, self.hardware = folder.resolve(), hardware
         self.watch = checked_export(self.folder)
         self.manifest = Manifest.load(folder)
+        if self.manifest.family in ("idefics3", "smolvlm", "llava"):  # release 0.1.0 traced these without their eyes
+            raise GroundvecError(
+                f"{folder} holds only the text half of a model that sees. groundvec never runs it blind."
+            )
         self._overflowed = False
         self._trace: Path | None = None
         self._loaded: dict[tuple[Request, bool], LoadedGraphs] = {}  # the last used is the last
@@ -58,7 +62,7 @@ class Model:
 
     @cached_property
     def planner(self) -> Planner:
-        return Planner(self.folder, self.manifest.framing)
+        return Planner(self.folder, self.manifest)
 
     def precision_on(self, device: str) -> Precision:
         return "fp32" if self._overflowed else self.hardware.precision_on(device)

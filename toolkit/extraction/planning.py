@@ -8,10 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from ...export.manifest import Framing
+from ...export.manifest import Manifest
+from ...kernels.packing import common_prefixes
 from ..corpus.matching import Matcher
 from ..images.source import ImageSource
 from .pieces import Splitter, bounds_of, ranges, text_starts
+
+GROUP_SLOTS = 32  # short sentences attend in groups of this many places
 
 
 @dataclass(frozen=True)
@@ -40,12 +43,13 @@ class Plan:
     """A *segment* is a sentence, or a stretch of one that is too long. A *unit* is a segment with its image, if any.
 
     Units are sorted by their image's size and their length, so that a batch is a run of them. Each has its occurrences
-    together, and each occurrence its pieces.
+    together, and each occurrence its pieces. A decoder's units end at their last target, and are sorted by their ids.
     """
 
-    pieces: np.ndarray  # the ids of all distinct sentences, end to end
-    unit_starts: np.ndarray  # in `pieces`
-    unit_lengths: np.ndarray  # special tokens included
+    ids: np.ndarray  # of all segments with their special tokens, end to end
+    unit_starts: np.ndarray  # in `ids`
+    unit_lengths: np.ndarray
+    unit_shared: np.ndarray  # how many of its first states are those of the unit before
     unit_images: np.ndarray  # positions in the features
     unit_image_states: np.ndarray
     unit_shares: np.ndarray  # of the whole job that is done after each
@@ -69,8 +73,12 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, folder: Path, framing: Framing) -> None:
-        self._framing = framing
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self._framing = framing = manifest.framing
+        self._summary_place, self.shares_prefixes = (
+            manifest.summary_place,
+            bool(manifest.stack and manifest.stack.causal),
+        )
         self._specials = len(framing.prefix) + len(framing.suffix)
         self._splitter = Splitter(folder)
 
@@ -108,6 +116,27 @@ class Planner:
         holds_it = (start <= first) & (last < start + length)
         return np.where(holds_it, start, np.clip(first, begin, end - length)), length
 
+    def _framed(self, ids: np.ndarray, found: pl.DataFrame) -> tuple[np.ndarray, pl.DataFrame]:
+        """The distinct segments as the model takes them, and each occurrence's `offset` and `length` among those."""
+        framing, (counts, segments, owners) = self._framing, distinct(*found["length", "segment"].to_numpy().T)
+        lengths = counts + self._specials if framing.padding is None else np.full_like(counts, framing.max_length)
+        bounds = bounds_of(lengths)
+        framed, inside = np.full(bounds[-1], framing.padding or 0), bounds[:-1] + len(framing.prefix)
+        framed[ranges(inside, counts)] = ids[ranges(segments, counts)]
+        for starts, tokens in (bounds[:-1], framing.prefix), (inside + counts, framing.suffix):
+            framed[starts[:, None] + np.arange(len(tokens))] = tokens
+        return framed, found.with_columns(offset=bounds[owners], length=lengths[owners])
+
+    def _places(self, found: pl.DataFrame, pieces: np.ndarray, subwords: str) -> tuple[np.ndarray, pl.DataFrame]:
+        """The places to pool, end to end, and each occurrence's `first` and number of `pieces` among those."""
+        first, counts, segments, lengths = found["first", "pieces", "segment", "length"].to_numpy().T
+        if subwords in ("first", "last", "summary"):
+            first, counts = first + (counts - 1) * (subwords == "last"), np.ones_like(counts)
+        places = pieces[ranges(first, counts)] - np.repeat(segments, counts) + len(self._framing.prefix)
+        if subwords == "summary":
+            places = self._summary_place % lengths
+        return places, found.with_columns(first=bounds_of(counts)[:-1], pieces=counts)
+
     def plan(self, window: Window, matcher: Matcher, subwords: str, images: ImageSource | None) -> Plan:
         """If the rows are numbered as `sentence`, each occurrence lists the sentences that it stands for."""
         rows, listed = window.rows, {"sentence"}.intersection(window.rows.columns)
@@ -124,28 +153,45 @@ class Planner:
         found = found.join(
             inputs.drop("text"), on=["row", "word"] if "word" in rows.columns else "row", maintain_order="left_right"
         )
-        occurrences = found.filter("usable").sort("regions", "length", "segment", "position", maintain_order=True)
-        column = {
-            name: occurrences[name].to_numpy()
-            for name in ("first", "pieces", "segment", "length", "position", "regions")
-        }
-        changes = (np.diff(column["segment"], prepend=-1) != 0) | (np.diff(column["position"], prepend=-1) != 0)
-        units = np.flatnonzero(changes)
-        first, counts = column["first"], column["pieces"]
-        if subwords in ("first", "last"):
-            first, counts = first + (counts - 1) * (subwords == "last"), np.ones_like(counts)
-        lengths = column["length"][units] + self._specials
+        ids, usable = self._framed(ids, found.filter("usable"))
+        places, usable = self._places(usable, pieces, subwords)
+        usable = _by_prefix(usable, ids, places) if self.shares_prefixes else usable.with_columns(order="length")
+        occurrences = usable.sort("regions", "order", "offset", "position", maintain_order=True)
+        starts, lengths, positions, regions, first, counts = (
+            occurrences[name].to_numpy() for name in ("offset", "length", "position", "regions", "first", "pieces")
+        )
+        units = np.flatnonzero((np.diff(starts, prepend=-1) != 0) | (np.diff(positions, prepend=-1) != 0))
+        starts, lengths = starts[units], lengths[units]
         return Plan(
-            pieces=ids,
-            unit_starts=column["segment"][units],
+            ids=ids,
+            unit_starts=starts,
             unit_lengths=lengths,
-            unit_images=column["position"][units],
-            unit_image_states=column["regions"][units],
+            unit_shared=common_prefixes(ids, starts, lengths) if self.shares_prefixes else np.zeros_like(lengths),
+            unit_images=positions[units],
+            unit_image_states=regions[units],
             unit_shares=np.interp(np.cumsum(lengths), (0, lengths.sum()), window.share),
             occurrence_bounds=np.append(units, occurrences.height),
             occurrences=occurrences.select(*listed, "weight", "word", "start", "stop"),
             place_bounds=bounds_of(counts),
-            places=pieces[ranges(first, counts)] - np.repeat(column["segment"], counts) + len(self._framing.prefix),
+            places=places[ranges(first, counts)],
             window_units=len(units),
             skipped=int(found.filter(~pl.col("usable"))["weight"].sum()),
         )
+
+
+def _by_prefix(found: pl.DataFrame, ids: np.ndarray, places: np.ndarray) -> pl.DataFrame:
+    """A decoder's state depends only on what precedes it. So each segment's `length` ends at its last target, and
+    their `order` is by their ids, which puts those with a common start together.
+
+    Long segments come after the short ones, because attention is laid out for the longest of a batch.
+    """
+    ends = pl.lit(places[(found["first"] + found["pieces"] - 1).to_numpy()] + 1)
+    found = found.with_columns(length=ends).with_columns(pl.col("length").max().over("offset"))
+    starts, lengths = found["offset", "length"].unique(maintain_order=True).to_numpy().T
+    each = pl.DataFrame({"offset": np.repeat(starts, lengths), "id": ids[ranges(starts, lengths)]})
+    segments = each.group_by("offset").agg("id", size=pl.len().clip(GROUP_SLOTS).log(2).ceil())
+    return found.join(
+        segments.sort("size", "id", "offset").select("offset").with_row_index("order"),
+        on="offset",
+        maintain_order="left",
+    )

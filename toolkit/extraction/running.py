@@ -10,7 +10,7 @@ import polars as pl
 from ..console.progress import Timings
 from ..images.source import ImageBatches, Inputs
 from ..runtime.device import Array
-from .batches import cut, pooling_inputs, text_inputs
+from .batches import batch_inputs, cut, cut_packed, text_inputs
 from .pieces import bounds_of, ranges
 from .planning import Plan, distinct
 from .settings import reduction
@@ -43,7 +43,7 @@ class Runner:
 
     def __init__(self, task: Task, tokens: int, broken: Array, timings: Timings) -> None:
         self._task, self._tokens, self._broken, self._timings = task, tokens, broken, timings
-        self._device, self._framing, loaded = task.model.device, task.model.manifest.framing, task.load_graphs()
+        self._device, loaded = task.model.device, task.load_graphs()
         self._graphs, self._sessions = loaded.graphs, loaded.sessions
 
     def _map(self, function: Callable, items: Iterable) -> Generator:
@@ -78,7 +78,7 @@ class Runner:
             texts = distinct(plan.unit_lengths, plan.unit_starts)
 
             def inputs(batch: slice) -> Inputs:
-                return text_inputs(plan.pieces, texts.places[batch], texts.sizes[batch], self._framing)
+                return text_inputs(plan.ids, texts.places[batch], texts.sizes[batch])
 
             staged["text"] = self._run_stage("text", texts.sizes, self._graphs.pads_text, inputs, texts.owners)
         if images and "region" in self._graphs.stages:
@@ -90,8 +90,7 @@ class Runner:
         if not len(plan):
             return Batch(plan, units, np.empty((0, layers, width), np.float32))
         with self._timings.stage("inference"):
-            inputs = text_inputs(plan.pieces, plan.unit_starts[units], plan.unit_lengths[units], self._framing)
-            inputs |= pooling_inputs(plan, units, pooling.modality, self._task.images)
+            inputs = batch_inputs(plan, units, self._graphs.is_packed, pooling.modality, self._task.images)
             for part, (values, starts) in staged.items():
                 batch, length, _ = inputs[f"{part}_shape"]
                 # Padding reads whatever row follows, which is masked, but must stay inside the buffer.
@@ -109,13 +108,17 @@ class Runner:
             device.launch("pool_pieces", pooled.size, states.reshape(layers, rows, width), *arguments)
         return Batch(plan, units, pooled)
 
+    def _cut(self, plan: Plan) -> Iterator[slice]:
+        if self._graphs.is_packed:
+            return cut_packed(plan, self._tokens)
+        return cut(plan.unit_lengths, plan.unit_image_states, self._tokens, self._graphs.pads_text)
+
     def run(self, plans: Iterable[tuple[Plan, ImageBatches | None]]) -> Generator[Batch, None, None]:
         """The batches in order; an empty plan has one empty batch. Workers pass from plan to plan without a pause."""
 
         def pending() -> Iterator[tuple[Plan, slice, dict[str, _Staged]]]:
             for plan, images in plans:
                 staged = self._stage(plan, images) if len(plan) else {}
-                batches = list(cut(plan.unit_lengths, plan.unit_image_states, self._tokens, self._graphs.pads_text))
-                yield from ((plan, units, staged) for units in batches or [slice(0, 0)])
+                yield from ((plan, units, staged) for units in (self._cut(plan) if len(plan) else [slice(0, 0)]))
 
         return self._map(lambda arguments: self._run_batch(*arguments), pending())

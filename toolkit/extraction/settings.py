@@ -19,17 +19,24 @@ def reduction(choice: str) -> int:
     return {"min": MIN, "max": MAX}.get(choice, MEAN)
 
 
-def choose_layers(layers: Layers, manifest: Manifest) -> tuple[int, ...]:
+def choose_layers(layers: Layers, manifest: Manifest, subwords: Subwords = "mean") -> tuple[int, ...]:
+    """For its summary, a two-tower model has one more layer: its output embedding."""
+    if subwords == "summary" and manifest.summary_place is None:
+        raise GroundvecError(
+            f"--subwords summary needs a position that the model pools, which {manifest.origin.name} lacks."
+        )
+    output = [len(manifest.layers)] if subwords == "summary" and manifest.stack and manifest.stack.projection else []
+    every = manifest.layers + output
     if layers is None or (isinstance(layers, str) and layers == "all"):
-        return tuple(manifest.default_layers if layers is None else manifest.layers)
+        return tuple(manifest.default_layers + output if layers is None else every)
     chosen: set[int] = set()
     for part in layers.split(",") if isinstance(layers, str) else as_list(layers):
         span = re.fullmatch(r"\s*([0-9]+)\s*(?:-\s*([0-9]+)\s*)?", str(part))
         first, last = (int(span[1]), int(span[2] or span[1])) if span else (1, 0)
         if first > last:
             raise GroundvecError(f"--layers {layers} is not `all` or a list such as 0,2-4.")
-        if last not in manifest.layers:
-            raise GroundvecError(f"{manifest.origin.name} has no layer {last}. It has 0 to {manifest.layers[-1]}.")
+        if last not in every:
+            raise GroundvecError(f"{manifest.origin.name} has no layer {last}. It has 0 to {every[-1]}.")
         chosen.update(range(first, last + 1))
     if not chosen:
         raise GroundvecError("The list of layers is empty.")

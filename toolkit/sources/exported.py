@@ -11,6 +11,7 @@ from ...export.manifest import (
     MANIFEST_FILE,
     TOKENIZER_FILE,
     Manifest,
+    identity,
     is_exported,
     model_fingerprint,
     record_kind,
@@ -42,7 +43,7 @@ def _matches_its_fingerprint(folder: Path) -> bool:
     if (passed := cache_home() / "digests" / f"{fingerprint(digests)}.passed").exists():
         return True
     weights = Weights(folder, manifest.tensors)
-    if model_fingerprint(folder, weights.content_digest(), manifest.encoder.identity()) != manifest.fingerprint:
+    if model_fingerprint(folder, weights.content_digest(), identity(manifest.encoder)) != manifest.fingerprint:
         return False
     with suppress(OSError):
         passed.parent.mkdir(parents=True, exist_ok=True)

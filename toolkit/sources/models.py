@@ -7,10 +7,10 @@ from pathlib import Path
 
 from ...errors import GroundvecError
 from ...export.checkpoint import Checkpoint, read_json, weight_files
-from ...export.manifest import FORMAT_VERSION, Origin
+from ...export.manifest import Origin
 from ..artifacts.identity import fingerprint, remembered_digests
 from ..artifacts.paths import PathLike, cache_home, safe_name
-from ..console.progress import log
+from ..console.progress import ProgressBar, log
 from .downloads import Download, unpack, verify_zip
 
 BERT = "google-bert/bert-base-uncased"
@@ -28,7 +28,18 @@ RELEASED = {
 MULTIMODAL = ("lxmert", "uniter", "vilbert", "visualbert")
 PAPER_MODELS = ("bert", *RELEASED)
 _HUB_IDS = {"bert": BERT, "detector": DETECTOR}
-_DESCRIPTIONS = ("config", "vocab", "merges", "tokenizer", "special_tokens", "added_tokens", "sentencepiece", "spiece")
+_DESCRIPTIONS = (
+    "config",
+    "vocab",
+    "merges",
+    "tokenizer",
+    "special_tokens",
+    "added_tokens",
+    "sentencepiece",
+    "spiece",
+    "spm",
+    "adapter",
+)
 
 
 def _folder_of(path: Path) -> Path:
@@ -43,11 +54,13 @@ class ModelSource:
     files: Path | None
     random_weights: bool
     is_named: bool  # whether `name` is a built-in name or a Hub id, not just the folder's name
+    traced: bool = False  # as release 0.1.0 exported all but BERT and its kin
 
-    @property
-    def origin(self) -> Origin:
+    def _origin(self, files: Path | None) -> Origin:
+        from .hub import commit_of
+
         released = self.name in PAPER_MODELS and not self.files and not self.random_weights
-        return Origin(self.name, self.random_weights, self.name if released else None)
+        return Origin(self.name, self.random_weights, self.name if released else None, revision=commit_of(files))
 
     @property
     def read_files(self) -> list[Path]:
@@ -66,7 +79,9 @@ class ModelSource:
         if self.files:
             files = self.read_files
             name += "-" + fingerprint([[path.name for path in files], remembered_digests(files)])
-        return cache_home() / f"models-{FORMAT_VERSION}" / name
+        # Release 0.1.0's exports of the built-in models are still right. It misread some other checkpoints.
+        first = cache_home() / "models-1" / name
+        return first if self.traced or (is_built_in(self.name) and first.exists()) else cache_home() / "models-2" / name
 
     def _announce(self) -> None:
         log.info("Exporting %s%s.", self.name, " with random weights" if self.random_weights else "")
@@ -80,7 +95,7 @@ class ModelSource:
 
             files = files or (None if self.random_weights else hub_folder(DETECTOR, tokenizer=False))
             self._announce()
-            write_detector(self.origin, files, folder)
+            write_detector(self._origin(files), files, folder)
             return
         if not files and self.name not in RELEASED:
             files = hub_folder(_HUB_IDS.get(self.name, self.name), weights=not self.random_weights)
@@ -95,10 +110,13 @@ class ModelSource:
     def _write_model(self, files: Path | None, folder: Path) -> None:
         from ...export import families
         from ...export.folder import Ingredients, check_family, write_folder
+        from ...export.screening import refuse_adapter
         from ...export.tokenizer import has_tokenizer
         from .hub import hub_folder
 
         beside = files and _folder_of(files)
+        if beside:
+            refuse_adapter(beside)
         built_in = families.CTRL_CONFIGS.get(self.name, families.BERT_BASE) if self.name in PAPER_MODELS else None
         if beside and (beside / "config.json").is_file():
             config = read_json(beside / "config.json")
@@ -119,7 +137,18 @@ class ModelSource:
             repository = config.get("bert_model", BERT) if uses_bert else self.name
             tokenizer = hub_folder(BERT if repository == "bert-base-uncased" else repository, weights=False)
         self._announce()
-        write_folder(Ingredients(self.origin, config, tokenizer, files or tokenizer), folder)
+        with ProgressBar(self.name, None, "MB") as bar:
+            said = {"Writing the weights"}
+
+            def report(step: str, written: float) -> None:
+                bar.update(written / 1e6)
+                if step not in said:
+                    said.add(step)
+                    log.info("%s.", step)
+
+            write_folder(
+                Ingredients(self._origin(files), config, tokenizer, files or tokenizer, report, self.traced), folder
+            )
 
 
 def is_built_in(model: PathLike) -> bool:
