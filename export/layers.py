@@ -6,6 +6,7 @@ import numpy as np
 
 from .builder import CONTRIB, Builder
 
+ROTATED = 64  # channels that int8 may mix with each other, to spread an outlier over them
 ACTIVATIONS: dict[str, Callable[[Builder, str], str]] = {
     "gelu": lambda g, x: g.op("Gelu", x),
     "gelu_new": lambda g, x: g.op("Gelu", x, approximate="tanh"),
@@ -81,6 +82,8 @@ class Int8Layers(Layers):
     def product(self, x: str, group: str, out: int, into: int) -> str:
         g = self.g
         x = g.op("Mul", x, g.weight(f"{smoothing_group(group)}.smoothing", into))
+        if "rotation" in g.weights.index and into % ROTATED == 0:
+            x = g.reshape(g.op("MatMul", g.reshape(x, -1, ROTATED), g.weight("rotation", ROTATED, ROTATED)), -1, into)
         peak = g.op("ReduceMax", g.op("Abs", x), g.constant([1]))
         step = g.op("Mul", g.op("Max", peak, g.constant(1e-20, np.float32)), g.constant(1 / 127, np.float32))
         one, zero_point = g.constant(1, np.float32), g.constant(128, np.uint8)
@@ -91,5 +94,7 @@ class Int8Layers(Layers):
         return g.op("Mul", product, step)
 
     def linear(self, x: str, group: str, out: int, into: int, biased: bool = True) -> str:
+        if f"{group}.weight" in self.g.weights.index:  # the calibration kept it whole
+            return Layers(self.g, self.epsilon).linear(x, group, out, into, biased)
         product = self.product(x, group, out, into)
         return self.g.op("Add", product, self.bias(group, out)) if biased else product

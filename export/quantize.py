@@ -6,16 +6,18 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
+from scipy.linalg import hadamard
 
 from .blocks import portable_stack
 from .builder import Builder, Graph
-from .layers import Int8Layers, Layers, smoothing_group
+from .layers import ROTATED, Int8Layers, Layers, smoothing_group
 from .manifest import Manifest
 from .portable import output_name, portable_outputs
 from .weights import Shape, Weights, WeightWriter
 
 # The share of each channel's range that moves into the weights. RoBERTa's outliers need more than the usual half.
 _MIGRATION = 0.65
+_SPIKE = 1000  # how many times the usual size an input must reach to count as one of a stack's huge states
 
 
 def _text_states(manifest: Manifest, form: type[Layers], g: Builder) -> tuple[Layers, dict[str, str]]:
@@ -28,19 +30,19 @@ def _text_states(manifest: Manifest, form: type[Layers], g: Builder) -> tuple[La
 
 
 def calibration_graph(manifest: Manifest, weights: Weights) -> Graph:
-    """model.onnx's text states, and two figures for each channel that a linear map reads.
+    """model.onnx's text states, and as `FIGURE:GROUP:N` figures of what each linear map reads.
 
-    `peak:GROUP:N` is the largest magnitude, and `mean:GROUP:N` the mean.
+    For each channel, `size` is how large it gets, and `mean` its mean. `peak` is each row's largest magnitude.
     """
     g = Builder(weights)
     layers, outputs = _text_states(manifest, Layers, g)
     for number, (group, value) in enumerate(dict.fromkeys(layers.linear_inputs)):
         sizes = g.op("Abs", value)
-        if manifest.stack:  # each row has its own scale, so a huge one counts no more than any other
-            sizes = g.op(
-                "Div", sizes, g.op("Max", g.op("ReduceMax", sizes, g.constant([1])), g.constant(1e-20, np.float32))
-            )
-        outputs[f"peak:{group}:{number}"] = g.op("ReduceMax", sizes, g.constant([0]), keepdims=0)
+        outputs[f"peak:{group}:{number}"] = peaks = g.op("ReduceMax", sizes, g.constant([1]))
+        if manifest.stack:  # each row has its own scale, so a huge one must count no more than any other
+            shares = g.op("Div", sizes, g.op("Max", peaks, g.constant(1e-20, np.float32)))
+            sizes = g.op("ReduceMean", g.op("Mul", shares, shares), g.constant([0]))
+        outputs[f"size:{group}:{number}"] = g.op("ReduceMax", sizes, g.constant([0]), keepdims=0)
         outputs[f"mean:{group}:{number}"] = g.op("ReduceMean", value, g.constant([0]), keepdims=0)
     return g.graph(outputs)
 
@@ -57,6 +59,14 @@ def weight_levels(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.rint(matrix / scales[:, None]), scales
 
 
+def _spiking(peaks: Mapping[str, list[np.ndarray]], weights: Weights) -> list[str]:
+    """The matrices of the feed-forwards that make a few positions huge. Rounding them would change which positions."""
+    rows = {group: np.concatenate(sentences) for group, sentences in peaks.items() if group.endswith(".down")}
+    blocks = [group.removesuffix("down") for group, sizes in rows.items() if sizes.max() > _SPIKE * np.median(sizes)]
+    names = (f"{block}{part}.weight" for block in blocks for part in ("gate", "up", "down"))
+    return [name for name in names if name in weights.index]
+
+
 def quantize(
     manifest: Manifest, weights: Weights, observed: Mapping[str, list[np.ndarray]], folder: Path
 ) -> tuple[Weights, Graph]:
@@ -64,31 +74,41 @@ def quantize(
 
     Returns them, and a graph of their text states to check them by.
     """
-    seen: dict[str, dict[str, list[np.ndarray]]] = {"peak": defaultdict(list), "mean": defaultdict(list)}
+    seen: dict[str, dict[str, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
     for name, values in observed.items():
         if ":" in name:
             figure, group, _ = name.split(":")
             seen[figure][group] += values
     readers: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
-    for group, peaks in seen["peak"].items():
-        readers[smoothing_group(group)][group] = np.max(peaks, axis=0)
+    for group, sizes in seen["size"].items():
+        readers[smoothing_group(group)][group] = (
+            np.sqrt(np.mean(sizes, axis=0)) if manifest.stack else np.max(sizes, axis=0)
+        )
+
+    def weight_sizes(group: str) -> np.ndarray:
+        matrix = weights.read(f"{group}.weight").astype(np.float32)
+        return np.sqrt(np.mean(matrix**2, axis=0)) if manifest.stack else np.abs(matrix).max(axis=0)
 
     @cache
     def migration(shared: str) -> np.ndarray:
         activation = np.max(list(readers[shared].values()), axis=0)
-        weight = np.max(
-            [np.abs(weights.read(f"{group}.weight").astype(np.float32)).max(axis=0) for group in readers[shared]],
-            axis=0,
-        )
+        weight = np.max([weight_sizes(group) for group in readers[shared]], axis=0)
         # A channel that calibration barely woke must not be amplified: other text may wake it fully.
         activation = np.maximum(activation, max(np.median(activation), 1e-6))
         exponent = _MIGRATION * np.log2(activation) - (1 - _MIGRATION) * np.log2(np.maximum(weight, 1e-6))
         # Coarse steps, so that processors that round differently still arrive at the same weights.
         return np.exp2(np.round(exponent * 4) / 4).astype(np.float32)
 
+    whole = _spiking(seen["peak"], weights) if manifest.stack else []
+    # A decoder's huge position is its first. An encoder chooses its own, on near ties, and needs the finer steps.
+    rotates = bool(whole and manifest.stack and not manifest.stack.causal)
+    rotation = (hadamard(ROTATED) / ROTATED**0.5).astype(np.float32)
+
     @lru_cache(maxsize=1)
     def quantized(group: str) -> dict[str, np.ndarray]:
         matrix = weights.read(f"{group}.weight").astype(np.float32) * migration(smoothing_group(group))
+        if rotates and matrix.shape[1] % ROTATED == 0:
+            matrix = (matrix.reshape(-1, ROTATED) @ rotation).reshape(matrix.shape)
         levels, scales = weight_levels(matrix)
         # Rounding the weights shifts every token alike, by its error times the mean input. The bias takes that back.
         mean = np.mean(seen["mean"][group], axis=0) / migration(smoothing_group(group))
@@ -97,11 +117,17 @@ def quantize(
 
     def tensor(name: str, shape: Shape) -> np.ndarray:
         group, _, kind = name.rpartition(".")
+        if name == "rotation":
+            return rotation
         if kind == "smoothing":
             return 1 / migration(group)
-        if group not in seen["mean"] or (kind == "bias" and manifest.stack):  # a stack's huge rows spoil the mean
+        if (
+            group not in seen["mean"] or kind == "weight" or (kind == "bias" and manifest.stack)
+        ):  # a stack's huge rows spoil the mean
             return weights.read(name)
         return weights.read(name) + quantized(group)[kind] if kind == "bias" else quantized(group)[kind]
 
     g = Builder(WeightWriter(folder, tensor))
+    for name in whole + ["rotation"] * rotates:  # the graph goes by what is stored
+        g.stored(name, ())
     return g.weights, g.graph(_text_states(manifest, Int8Layers, g)[1])
