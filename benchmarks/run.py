@@ -14,7 +14,7 @@ from groundvec.toolkit.runtime.choosing import open_device
 from groundvec.toolkit.runtime.hardware import Hardware
 from groundvec.toolkit.runtime.machine import usable_cores
 
-from suite import commands, detector, limits, multimodal, text
+from suite import commands, detector, limits, multimodal, stacks, text
 from suite.bench import Bench
 
 SECTIONS = {
@@ -22,6 +22,8 @@ SECTIONS = {
     "int8": text.int8,
     "embed": text.embed,
     "traced": text.traced,
+    "decoder": stacks.decoder,
+    "modernbert": stacks.modernbert,
     "multimodal": multimodal.against_peers,
     "paper": multimodal.paper_size,
     "detector": detector.against_pytorch,

@@ -1,15 +1,32 @@
 """Released text models from the Hugging Face Hub. The first run downloads about 5 GB."""
 
+import gzip
+import json
+import re
 import shutil
+import subprocess
+import sys
+from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import transformers
+from safetensors.torch import save_file
 
 import groundvec
 
-from support import DATA, WORDS, assert_pools_to, needs_shared, pytorch_occurrences, sentences
+from support import (
+    DATA,
+    WORDS,
+    assert_equals_transformers,
+    assert_pools_to,
+    make_tokenizer,
+    needs_shared,
+    pytorch_occurrences,
+    sentences,
+)
 
 pytestmark = [pytest.mark.slow, needs_shared, pytest.mark.xdist_group("real models")]
 BERT, ROBERTA, XLMR = "google-bert/bert-base-uncased", "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"
@@ -55,6 +72,40 @@ def test_released_model(name):
     assert groundvec.extract(model, ["the " * 600 + "otter"], words=["otter"]).counts.tolist() == [1]
     assert model.manifest.framing.max_length == (1024 if name == GPT2 else 512)
     shutil.rmtree(folder)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["HuggingFaceTB/SmolLM2-135M-Instruct", "answerdotai/ModernBERT-base", GPT2, "google/siglip-base-patch16-224"],
+)
+def test_released_stack(name):
+    """SigLIP takes 64 pieces. The others get texts past ModernBERT's window of 128 too."""
+    with gzip.open(DATA / "corpus/captions.txt.gz", "rt", encoding="utf-8") as file:
+        texts = list(islice((line.strip() for line in file if " dog " in line), 40))
+    model = groundvec.load_model(folder := groundvec.export_model(name, "exported"))
+    assert model.manifest.stack and len(model.manifest.origin.revision) == 40
+    long = [] if "siglip" in name else [" ".join(texts[:20]), " ".join(texts)]
+    assert_equals_transformers(model, name, texts[:12] + long)
+    shutil.rmtree(folder)
+
+
+def test_a_large_checkpoint_exports_in_little_memory():
+    config = transformers.LlamaConfig(hidden_size=2048, intermediate_size=8192, num_hidden_layers=22, vocab_size=32_000)
+    with torch.device("meta"):
+        shapes = {name: tensor.shape for name, tensor in transformers.LlamaModel(config).state_dict().items()}
+    config.save_pretrained(folder := Path("large"))
+    make_tokenizer("decoder").save_pretrained(folder)
+    files = {name: f"model-{3 * number // len(shapes)}.safetensors" for number, name in enumerate(shapes)}
+    for file in set(files.values()):
+        save_file({n: torch.ones(shapes[n], dtype=torch.bfloat16) for n in files if files[n] == file}, folder / file)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+    code = "import groundvec; groundvec.export_model('large', 'out'); print(open('/proc/self/status').read())"
+    peak = int(re.search(r"VmHWM:\s*(\d+)", subprocess.check_output([sys.executable, "-c", code], text=True))[1]) * 1024
+    given, written = (sum(file.stat().st_size for file in path.iterdir()) for path in (folder, Path("out")))
+    for path in folder, "out":
+        shutil.rmtree(path)
+    print(f"{given / 1e9:.2f} GB became {written / 1e9:.2f} GB, in {peak / 1e9:.2f} GB of memory")
+    assert given > 3e9 and written < 1.01 * given and peak < 2e9
 
 
 def test_bert_scores_on_the_papers_pairs():

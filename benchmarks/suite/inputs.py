@@ -19,6 +19,8 @@ transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 FILLERS = ("a", "the", "of", "on", "in", "with", "and", "is", "near", "two", "some", "are", "at", "its", "by")
 TINY = {"hidden_size": 64, "num_attention_heads": 1, "intermediate_size": 128}
+SMOLLM2 = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30}
+SMOLLM2 |= {"num_attention_heads": 9, "num_key_value_heads": 3}
 
 
 @cache
@@ -79,11 +81,16 @@ def untrained(bench, kind, tiny=False):
         "bert": TINY | {"num_hidden_layers": 2},
         "lxmert": TINY | {"l_layers": 2, "r_layers": 1, "x_layers": 1},
         "distilbert": {"dim": 64, "n_heads": 1, "hidden_dim": 128, "n_layers": 2},
+        "llama": TINY | {"num_hidden_layers": 2, "num_key_value_heads": 1},
+        "modernbert": TINY | {"num_hidden_layers": 2},
     }[kind]
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(kind, **(sizes if tiny or bench.size == "tiny" else {}))
+    full = {"llama": SMOLLM2}.get(kind, {})
+    config = transformers.AutoConfig.for_model(kind, **full | (sizes if tiny or bench.size == "tiny" else {}))
     folder = vocabulary_folder(bench, f"{kind}-{tiny}")
     transformers.AutoModel.from_config(config).save_pretrained(folder)
+    if kind in ("llama", "modernbert"):  # their own tokenizer classes cannot read that vocabulary
+        transformers.BertTokenizer.from_pretrained(folder).save_pretrained(folder)
     return str(folder)
 
 

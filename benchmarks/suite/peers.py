@@ -52,11 +52,9 @@ def pooled(states_of, tokenizer, sentences, words, device, batch_tokens, prefix=
                     pieces = [
                         row * length + len(prefix) + p for p, (a, b) in enumerate(offsets) if a < stop and b > start
                     ]
-                    places, owners, weights = (
-                        places + pieces,
-                        owners + [word] * len(pieces),
-                        weights + [1 / len(pieces)] * len(pieces),
-                    )
+                    places += pieces
+                    owners += [word] * len(pieces)
+                    weights += [1 / len(pieces)] * len(pieces)
                     counts[word] += 1
             places, owners, weights = (torch.tensor(values, device=device) for values in (places, owners, weights))
             states = states_of(torch.tensor([row[1] for row in batch], device=device), [row[0] for row in batch])

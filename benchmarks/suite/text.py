@@ -13,7 +13,6 @@ from groundvec.benchmarks.suite.bench import cosines, stacked
 TRACED = (
     "distilbert/distilbert-base-uncased",
     "sentence-transformers/all-mpnet-base-v2",
-    "distilbert/distilgpt2",
     "google-t5/t5-small",
     "FacebookAI/xlm-roberta-base",
 )
@@ -165,11 +164,11 @@ def traced(bench):
             groundvec.load_model(name, device=bench.device, precision="fp32"),
             peers.load(name, torch.float32, bench.device),
         )
-        prefix, label = [tokenizer.bos_token_id] * ("gpt" in name), name.rpartition("/")[2]
+        label = name.rpartition("/")[2]
         seconds, vectors = bench.time(
             f"{label}, model loaded", lambda m=ours: groundvec.extract(m, sentences, words=words), warm_up=True
         )
-        arguments = peers.text_states(model), tokenizer, sentences, words, bench.device, 4096, prefix
+        arguments = peers.text_states(model), tokenizer, sentences, words, bench.device, 4096
         slow, theirs = bench.time(f"{label} in PyTorch, exact-length batches", lambda a=arguments: peers.pooled(*a))
         # The peer also pools a lone space marker, which changes a few words.
         bench.figure(
