@@ -1,7 +1,7 @@
 """The `run` command: every step from a corpus to a report, skipping those whose output is current."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,9 +9,8 @@ import polars as pl
 
 from ...choices import Contexts, DeviceName, FeatureType, Modality, Precision, Split, Subwords
 from ...errors import GroundvecError
-from ..artifacts.identity import fingerprint
 from ..artifacts.outputs import Output
-from ..artifacts.paths import PathLike, existing, extension, safe_name, stem
+from ..artifacts.paths import PathLike, existing
 from ..console.formatting import as_table
 from ..console.progress import log
 from ..corpus.matching import Matcher
@@ -19,90 +18,37 @@ from ..corpus.reading import Corpus, CorpusInput
 from ..corpus.sampling import Quota
 from ..extraction.job import Extraction
 from ..extraction.model import Model
-from ..extraction.settings import Layers, Pooling, choose_layers
+from ..extraction.settings import Layers, Pooling
 from ..extraction.task import Task
 from ..extraction.windows import RowChoice
 from ..images.features import FeatureInput
 from ..images.locating import ImageLocator
 from ..images.regions.conversion import Conversion
 from ..images.regions.sources import Source
-from ..images.source import image_source, needs_features
-from ..inputs.arguments import as_list, labelled
+from ..images.source import image_source
+from ..inputs.arguments import as_list
 from ..inputs.datasets import BUNDLED, Benchmarks, PairSets, gensim_data, load_benchmarks, load_norms, vocabulary
-from ..inputs.tables import TABLES
 from ..inputs.words import Norms, Words, read_words
 from ..report.files import is_from_run, report_output
 from ..report.page import PooledSentences, write_report
 from ..runtime.cluster import open_cluster
 from ..runtime.hardware import Hardware
 from ..runtime.threads import uses_threads
-from ..sources.models import is_built_in
-from ..stores.groups import VECTORS, is_store
+from ..stores.groups import VECTORS
 from ..stores.samples import SAMPLE
 from ..stores.transforms import parse_transform
+from .entries import Entry, load_models, store_paths
 from .export import export_model
 from .features import choose_detector
-from .loading import check_labels
-from .models import require_features
 from .sample import Sampling, sample_summary
 from .score import load_for_scoring
 from .supply import FeatureSupply
 
-_VECTOR_EXTENSIONS = (".zarr", ".txt", ".bin", ".vec", *TABLES)
 _DEMO_CORPUS = "enwiki-latest-pages-articles1.xml-p000000010p000030302-shortened.bz2"
 _DEMO_NOTE = (
     "This is a demo: a few Wikipedia articles and few sentences a word, so the figures are rough.\n"
     "For a real corpus, with a sentence a line: groundvec run corpus.txt -m bert -o study"
 )
-
-
-@dataclass(frozen=True)
-class _Entry:
-    """One `-m`: a model to run, or vectors that exist."""
-
-    label: str
-    name: PathLike
-    is_vectors: bool
-
-    @classmethod
-    def parse(cls, argument: PathLike) -> "_Entry":
-        label, name = labelled(argument)
-        if extension(Path(name)) in _VECTOR_EXTENSIONS:
-            existing(name)  # a mistyped path is no Hugging Face id
-        is_vectors = not is_built_in(name) and (name == "glove" or Path(name).is_file() or is_store(Path(name)))
-        default = stem(Path(name)) if is_vectors else Path(name).absolute().name
-        return cls(label or default, name if label or isinstance(argument, str) else argument, is_vectors)
-
-
-def _store_paths(entries: list[_Entry], folder: Path) -> dict[str, Path]:
-    check_labels([entry.label for entry in entries])
-    paths = {}
-    for entry in entries:
-        name = safe_name(entry.label)
-        is_plain = name == entry.label and not name.startswith("regions")
-        paths[entry.label] = folder / f"{name if is_plain else name + '-' + fingerprint(entry.label)[:6]}.zarr"
-    return paths
-
-
-def _load_models(
-    entries: list[_Entry], load: Callable[[PathLike], Model], layers: Layers, pooling: Pooling, has_features: bool
-) -> dict[str, tuple[Model, Pooling]]:
-    """Each model with its own layers. A modality applies only to the models that see images."""
-    for entry in entries:
-        require_features(entry.name, has_features)
-    loaded = {}
-    for entry in entries:
-        model = load(entry.name)
-        if model.manifest.region_input and not has_features:
-            raise needs_features(model.manifest.origin.name)
-        modality = pooling.modality if model.manifest.region_input else "lang"
-        loaded[entry.label] = (
-            model,
-            replace(pooling, layers=choose_layers(layers, model.manifest, pooling.subwords), modality=modality),
-        )
-    if loaded and not any(own.modality == pooling.modality for _, own in loaded.values()):
-        raise GroundvecError(f"--modality {pooling.modality} needs a multimodal model, and none of these is one.")
-    return loaded
 
 
 def _sample(sampling: Sampling, output: Output, pair_sets: PairSets) -> Corpus:
@@ -162,8 +108,8 @@ def run(
         split,
     )
     per_word = (2 if is_demo else 100) if per_word is None else per_word
-    entries = [_Entry.parse(model) for model in as_list(models) or ["bert"]]
-    stores = _store_paths(entries, folder)
+    entries = [Entry.parse(model) for model in as_list(models) or ["bert"]]
+    stores = store_paths(entries, folder)
     # Its own report only restates the stores, so `run` lets that follow them without --overwrite.
     (page := report_output(folder / "report.html", overwrite=True)).check()
     if page.path.is_file() and not (overwrite or is_from_run(page.path, transform)):
@@ -186,7 +132,7 @@ def run(
         is_random = random_weights and not detector
         return Conversion(sources, dtype, choose_detector(sources, detector, is_random, Hardware(device), ray))
 
-    loaded = _load_models(to_run, load, layers, Pooling((), subwords, contexts, modality), bool(as_list(features)))
+    loaded = load_models(to_run, load, layers, Pooling((), subwords, contexts, modality), bool(as_list(features)))
     labels = list(loaded)
 
     supply = FeatureSupply(features, folder, overwrite, convert)
