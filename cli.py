@@ -31,6 +31,7 @@ app = typer.Typer(
 )
 
 _MODEL = "bert, lxmert, uniter, vilbert, visualbert, vokenization, a Hugging Face id or folder, or an exported folder."
+_ENTRY = "Or vectors. LABEL=MODEL:layers=8-12,subwords=first gives it its own settings. Repeatable; default: bert."
 _CORPUS = "Text, captions (JSON, CSV, TSV, Parquet) or a Wikipedia dump; SOURCE=PATH names its source."
 _VECTORS = "A store, a GloVe or word2vec file, or `glove`; LABEL=PATH names it."
 _BENCHMARK = (
@@ -133,7 +134,7 @@ def _show_best(best: "pl.DataFrame") -> None:
 @_command(
     f"corpus models output words benchmarks norms features per_word seed in_order {_READING} {_POOLING} transform "
     "checkpoint random_weights detector dtype images device precision threads ray ray_address overwrite",
-    models=_option(list[str] | None, None, f"{_MODEL} Or vectors. Repeatable; default: bert.", "--model", "-m"),
+    models=_option(list[str] | None, None, f"{_MODEL} {_ENTRY}", "--model", "-m"),
     output=_option(Path | None, None, "The study's folder. Default: groundvec-run.", "--output", "-o"),
     features=_option(
         list[str] | None, None, "A regions store, a feature file or photos; SOURCE=PATH ties it. Repeatable."

@@ -139,3 +139,23 @@ def test_slips_between_commands_are_named(bert, corpus, store, caplog):
         groundvec.sample(corpus, name, words=words)
         groundvec.extract(bert, name)
         assert ("was drawn for other words" in caplog.text) == bool(words)
+
+
+def test_each_model_of_a_run_can_have_its_own_settings(bert, uniter, captions, regions, pairs):
+    entries = [f"own={bert}:layers=0,2,subwords=summary, precision=int8", f"plain={bert}", f"u={uniter}:modality=vis"]
+    groundvec.run(captions, entries, "study", benchmarks=pairs, features=regions, layers=1, contexts="max")
+    jobs = [groundvec.load_vectors(f"study/{label}.zarr").attrs["job"] for label in ("own", "plain", "u")]
+    assert [[job[key] for key in ("layers", "subwords", "precision", "modality", "contexts")] for job in jobs] == [
+        [[0, 2], "summary", "int8", "lang", "max"],
+        [[1], "mean", "fp32", "lang", "max"],
+        [[1], "mean", "fp32", "vis", "max"],
+    ]
+    for entry, message in [
+        (f"{bert}:layers=1", "needs a label"),
+        (f"a={bert}:layer=1", "layer is repeated, or is none of the settings"),
+        (f"a={bert}:subwords=cls", "subwords must be one of"),
+        (f"a={bert}:modality=vis", "needs a global image region"),
+        ("a=study/own.zarr:layers=2", "take no settings"),
+    ]:
+        with pytest.raises(groundvec.GroundvecError, match=message):
+            groundvec.run(captions, entry, "other", benchmarks=pairs)

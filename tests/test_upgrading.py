@@ -10,13 +10,15 @@ import pytest
 
 import groundvec
 from groundvec import GroundvecError
+from groundvec.export import folder as exporting
 from groundvec.export.encoder import Encoder
 from groundvec.export.manifest import Manifest, identity
 from groundvec.toolkit.artifacts.jobs import Job
 from groundvec.toolkit.extraction import job
 from groundvec.toolkit.images.regions.sources import Source, find_sources
+from groundvec.toolkit.stores.arrays import finish_group
 
-from support import WORDS, image_regions, tsv_line, write_lines
+from support import WORDS, assert_same, image_regions, make_stack, tsv_line, write_lines
 
 STORED = Path(__file__).parent / "stored" / "version-1"
 
@@ -100,3 +102,20 @@ def test_a_new_setting_leaves_earlier_outputs_current():
 
     assert Later(WORDS).differences({"words": WORDS}) == []
     assert Later(WORDS, cased=True).differences({"words": WORDS}) == ["cased"]
+
+
+def test_a_traced_gpt2_stays_usable_and_its_store_current(corpus, pairs, monkeypatch):
+    checkpoint = make_stack(Path("gpt"), "gpt2", n_positions=96)
+    with monkeypatch.context() as patch:  # as that release exported it
+        patch.setattr(exporting, "describe_stack", lambda config: None)
+        groundvec.run(corpus, f"gpt={groundvec.export_model(checkpoint, 'traced')}", "study", benchmarks=pairs)
+    traced = groundvec.load_vectors("study/gpt.zarr")
+    finish_group(Path("study/gpt.zarr"), {"model": {k: v for k, v in traced.attrs["model"].items() if k != "revision"}})
+    assert_same(
+        groundvec.extract(checkpoint, corpus, words=WORDS), groundvec.extract("traced", corpus, words=WORDS), 1e-4
+    )
+    before = chunks_and_sample()
+    groundvec.run(corpus, checkpoint, "study", benchmarks=pairs)
+    assert chunks_and_sample() == before and groundvec.load_model(checkpoint).manifest.stack
+    with pytest.raises(GroundvecError, match="differs from this run in its model"):
+        groundvec.run(corpus, make_stack(checkpoint, "gpt2", n_positions=80), "study", benchmarks=pairs)

@@ -27,6 +27,19 @@ def export_model(
     `model` is a built-in name, a Hugging Face id or folder, or a folder that is exported already.
     Without `output` the folder is in the cache, and is made only once.
     """
+    if not (source := model_source(model, checkpoint, random_weights)):
+        if output or random_weights:
+            raise GroundvecError(f"{model} is exported already. Name the model that it was exported from.")
+        return existing(model)
+    watch = Watch.of(source.read_files)
+    target = Output(
+        Path(output) if output else source.cache_path, EXPORTED, overwrite, as_list(source.files) if output else []
+    )
+    return write_export(target, source.write, watch, is_cached=not output)
+
+
+def model_source(model: PathLike, checkpoint: PathLike | None, random_weights: bool) -> ModelSource | None:
+    """None for a folder that is exported already."""
     files = existing(checkpoint) if checkpoint else None
     name = "bert" if model in (BERT, "bert-base-uncased") and not Path(model).exists() else str(model)
     name = re.sub("^bert@", f"{BERT}@", name)
@@ -37,17 +50,8 @@ def export_model(
             and (near := difflib.get_close_matches(name.lower(), PAPER_MODELS, 1, cutoff=0.9))
         ):
             raise GroundvecError(f"Unknown model {name!r}. Did you mean {near[0]}?")
-        source = ModelSource(name, files, random_weights, is_named=True)
-    elif files:
+        return ModelSource(name, files, random_weights, is_named=True)
+    if files:
         raise GroundvecError(f"{model} is a path, so it is the checkpoint. With --checkpoint, name an architecture.")
-    elif is_exported(path := existing(model)):
-        if output or random_weights:
-            raise GroundvecError(f"{model} is exported already. Name the model that it was exported from.")
-        return path
-    else:
-        source = ModelSource(path.resolve().name, path, random_weights, is_named=False)
-    watch = Watch.of(source.read_files)
-    target = Output(
-        Path(output) if output else source.cache_path, EXPORTED, overwrite, as_list(source.files) if output else []
-    )
-    return write_export(target, source.write, watch, is_cached=not output)
+    path = existing(model)
+    return None if is_exported(path) else ModelSource(path.resolve().name, path, random_weights, is_named=False)

@@ -17,7 +17,6 @@ from ..corpus.matching import Matcher
 from ..corpus.reading import Corpus, CorpusInput
 from ..corpus.sampling import Quota
 from ..extraction.job import Extraction
-from ..extraction.model import Model
 from ..extraction.settings import Layers, Pooling
 from ..extraction.task import Task
 from ..extraction.windows import RowChoice
@@ -37,8 +36,7 @@ from ..runtime.threads import uses_threads
 from ..stores.groups import VECTORS
 from ..stores.samples import SAMPLE
 from ..stores.transforms import parse_transform
-from .entries import Entry, load_models, store_paths
-from .export import export_model
+from .entries import Entry, ModelSettings, load_models, store_paths
 from .features import choose_detector
 from .sample import Sampling, sample_summary
 from .score import load_for_scoring
@@ -120,19 +118,13 @@ def run(
     targets, ratings = vocabulary(pair_sets) if words is None else read_words(words), load_norms(norms)
     scored = {e.label: load_for_scoring(e.name, pair_sets, transform)[0] for e in entries if e.is_vectors}
     to_run = [entry for entry in entries if not entry.is_vectors]
-    if checkpoint and len(to_run) != 1:
-        raise GroundvecError(
-            "--checkpoint serves one model. Export each with `groundvec export`, and pass the folders."
-        )
-
-    def load(name: PathLike) -> Model:
-        return Model(export_model(name, checkpoint=checkpoint, random_weights=random_weights), hardware)
 
     def convert(sources: list[Source]) -> Conversion:
         is_random = random_weights and not detector
         return Conversion(sources, dtype, choose_detector(sources, detector, is_random, Hardware(device), ray))
 
-    loaded = load_models(to_run, load, layers, Pooling((), subwords, contexts, modality), bool(as_list(features)))
+    common = ModelSettings(checkpoint, random_weights, hardware, layers, Pooling((), subwords, contexts, modality))
+    loaded = load_models(to_run, common, bool(as_list(features)), stores)
     labels = list(loaded)
 
     supply = FeatureSupply(features, folder, overwrite, convert)
