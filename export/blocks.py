@@ -113,6 +113,7 @@ class Blocks:
         yield self._norm(x, "final_norm") if stack.norms_last_layer else x
         if deepest > count:
             normed, biased = self._cast(self._norm(x, "final_norm")), "projection" in stack.biased
+            # Never in int8: it is one product for each sentence.
             output = Layers(self.g, 0).linear(normed, "projection", stack.projection, stack.width, biased)
             yield self.g.op("Pad", self._widened(output), self.g.constant([0, 0, 0, stack.width - stack.projection]))
 
@@ -158,6 +159,9 @@ class Blocks:
         stack, g = self.stack, self.g
         heads = stack.heads if part == "query" else stack.key_heads
         rows = self._linear(x, at, part, width := heads * stack.head_width, stack.width)
+        if f"{at}.{part}.first" in g.weights.index:  # int8 keeps the start token's, on which every row leans, exact
+            is_first = g.op("Equal", g.reshape(self.grouping.positions, -1, 1), g.constant(0))
+            rows = g.op("Where", is_first, g.weight(f"{at}.{part}.first", width), rows)
         if part != "value" and stack.norms_heads:
             each = self._widened(g.reshape(rows, -1, stack.head_width))
             rows = g.reshape(self._cast(self._norm(each, f"{at}.{part}_norm", stack.head_width)), -1, width)

@@ -82,8 +82,10 @@ class Int8Layers(Layers):
     def product(self, x: str, group: str, out: int, into: int) -> str:
         g = self.g
         x = g.op("Mul", x, g.weight(f"{smoothing_group(group)}.smoothing", into))
-        if "rotation" in g.weights.index and into % ROTATED == 0:
-            x = g.reshape(g.op("MatMul", g.reshape(x, -1, ROTATED), g.weight("rotation", ROTATED, ROTATED)), -1, into)
+        if f"{smoothing_group(group)}.rotation" in g.weights.index:
+            x = g.reshape(
+                g.op("MatMul", g.reshape(x, -1, ROTATED), g.weight(f"{smoothing_group(group)}.rotation")), -1, into
+            )
         peak = g.op("ReduceMax", g.op("Abs", x), g.constant([1]))
         step = g.op("Mul", g.op("Max", peak, g.constant(1e-20, np.float32)), g.constant(1 / 127, np.float32))
         one, zero_point = g.constant(1, np.float32), g.constant(128, np.uint8)

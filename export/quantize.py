@@ -13,6 +13,7 @@ from .builder import Builder, Graph
 from .layers import ROTATED, Int8Layers, Layers, smoothing_group
 from .manifest import Manifest
 from .portable import output_name, portable_outputs
+from .stack import Stack
 from .weights import Shape, Weights, WeightWriter
 
 # The share of each channel's range that moves into the weights. RoBERTa's outliers need more than the usual half.
@@ -32,7 +33,7 @@ def _text_states(manifest: Manifest, form: type[Layers], g: Builder) -> tuple[La
 def calibration_graph(manifest: Manifest, weights: Weights) -> Graph:
     """model.onnx's text states, and as `FIGURE:GROUP:N` figures of what each linear map reads.
 
-    For each channel, `size` is how large it gets, and `mean` its mean. `peak` is each row's largest magnitude.
+    By channel, `size` is how large it gets, `mean` its mean and `first` its first row. `peak` is each row's largest.
     """
     g = Builder(weights)
     layers, outputs = _text_states(manifest, Layers, g)
@@ -41,9 +42,10 @@ def calibration_graph(manifest: Manifest, weights: Weights) -> Graph:
         outputs[f"peak:{group}:{number}"] = peaks = g.op("ReduceMax", sizes, g.constant([1]))
         if manifest.stack:  # each row has its own scale, so a huge one must count no more than any other
             shares = g.op("Div", sizes, g.op("Max", peaks, g.constant(1e-20, np.float32)))
-            sizes = g.op("ReduceMean", g.op("Mul", shares, shares), g.constant([0]))
+            sizes = g.op("Sqrt", g.op("ReduceMean", g.op("Mul", shares, shares), g.constant([0])))
         outputs[f"size:{group}:{number}"] = g.op("ReduceMax", sizes, g.constant([0]), keepdims=0)
         outputs[f"mean:{group}:{number}"] = g.op("ReduceMean", value, g.constant([0]), keepdims=0)
+        outputs[f"first:{group}:{number}"] = g.op("Gather", value, g.constant(0))
     return g.graph(outputs)
 
 
@@ -59,12 +61,29 @@ def weight_levels(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.rint(matrix / scales[:, None]), scales
 
 
-def _spiking(peaks: Mapping[str, list[np.ndarray]], weights: Weights) -> list[str]:
-    """The matrices of the feed-forwards that make a few positions huge. Rounding them would change which positions."""
+def _extras(stack: Stack, peaks: Mapping[str, list[np.ndarray]], weights: Weights) -> list[str]:
+    """The tensors that keep a stack's few huge states from doing harm. The graph uses those that it finds stored.
+
+    A decoder's huge state is its start token's, whose keys and values are the same in every sentence and are kept
+    exact. An encoder chooses its own positions, on near ties, so the feed-forward that does so is kept whole.
+    A rotation spreads an input's outliers over many channels.
+    """
+    rotated = [group for group in peaks if group.endswith(".down") or not stack.causal]
+    fitting = (group for group in rotated if weights.index[f"{group}.weight"].shape[1] % ROTATED == 0)
+    extras = [f"{smoothing_group(group)}.rotation" for group in fitting]
+    if stack.causal:
+        return extras + [f"{group}.first" for group in peaks if group.endswith((".key", ".value"))]
     rows = {group: np.concatenate(sentences) for group, sentences in peaks.items() if group.endswith(".down")}
-    blocks = [group.removesuffix("down") for group, sizes in rows.items() if sizes.max() > _SPIKE * np.median(sizes)]
-    names = (f"{block}{part}.weight" for block in blocks for part in ("gate", "up", "down"))
-    return [name for name in names if name in weights.index]
+    spiking = [group.removesuffix("down") for group, sizes in rows.items() if sizes.max() > _SPIKE * np.median(sizes)]
+    return extras + [f"{at}{part}.weight" for at in spiking for part in ("gate", "up", "down") if at + part in peaks]
+
+
+def _root_mean_square(values: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.mean(values**2, axis=0))
+
+
+def _largest(values: np.ndarray) -> np.ndarray:
+    return np.abs(values).max(axis=0)
 
 
 def quantize(
@@ -79,55 +98,52 @@ def quantize(
         if ":" in name:
             figure, group, _ = name.split(":")
             seen[figure][group] += values
-    readers: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
-    for group, sizes in seen["size"].items():
-        readers[smoothing_group(group)][group] = (
-            np.sqrt(np.mean(sizes, axis=0)) if manifest.stack else np.max(sizes, axis=0)
-        )
+    readers: dict[str, list[str]] = defaultdict(list)
+    for group in seen["size"]:
+        readers[smoothing_group(group)].append(group)
+    # A stack's huge states would decide a channel's largest value, and its mean.
+    size_of, corrects_biases = (_root_mean_square, False) if manifest.stack else (_largest, True)
+    extras = _extras(manifest.stack, seen["peak"], weights) if manifest.stack else []
+    rotation = (hadamard(ROTATED) / ROTATED**0.5).astype(np.float32)
 
-    def weight_sizes(group: str) -> np.ndarray:
-        matrix = weights.read(f"{group}.weight").astype(np.float32)
-        return np.sqrt(np.mean(matrix**2, axis=0)) if manifest.stack else np.abs(matrix).max(axis=0)
+    def matrix_of(group: str) -> np.ndarray:
+        return weights.read(f"{group}.weight").astype(np.float32, copy=False)
 
     @cache
     def migration(shared: str) -> np.ndarray:
-        activation = np.max(list(readers[shared].values()), axis=0)
-        weight = np.max([weight_sizes(group) for group in readers[shared]], axis=0)
+        activation = np.max([size_of(np.array(seen["size"][group])) for group in readers[shared]], axis=0)
+        weight = np.max([size_of(matrix_of(group)) for group in readers[shared]], axis=0)
         # A channel that calibration barely woke must not be amplified: other text may wake it fully.
         activation = np.maximum(activation, max(np.median(activation), 1e-6))
         exponent = _MIGRATION * np.log2(activation) - (1 - _MIGRATION) * np.log2(np.maximum(weight, 1e-6))
         # Coarse steps, so that processors that round differently still arrive at the same weights.
         return np.exp2(np.round(exponent * 4) / 4).astype(np.float32)
 
-    whole = _spiking(seen["peak"], weights) if manifest.stack else []
-    # A decoder's huge position is its first. An encoder chooses its own, on near ties, and needs the finer steps.
-    rotates = bool(whole and manifest.stack and not manifest.stack.causal)
-    rotation = (hadamard(ROTATED) / ROTATED**0.5).astype(np.float32)
-
     @lru_cache(maxsize=1)
     def quantized(group: str) -> dict[str, np.ndarray]:
-        matrix = weights.read(f"{group}.weight").astype(np.float32) * migration(smoothing_group(group))
-        if rotates and matrix.shape[1] % ROTATED == 0:
+        matrix = matrix_of(group) * migration(shared := smoothing_group(group))
+        if f"{shared}.rotation" in extras:
             matrix = (matrix.reshape(-1, ROTATED) @ rotation).reshape(matrix.shape)
         levels, scales = weight_levels(matrix)
-        # Rounding the weights shifts every token alike, by its error times the mean input. The bias takes that back.
-        mean = np.mean(seen["mean"][group], axis=0) / migration(smoothing_group(group))
-        shift = (matrix - levels * scales[:, None]) @ mean
-        return {"levels": levels.astype(np.int8).T, "scales": scales, "bias": shift.astype(np.float32)}
+        tensors = {"levels": levels.astype(np.int8).T, "scales": scales}
+        if corrects_biases:  # rounding the weights shifts every token alike, by its error times the mean input
+            shift = (matrix - levels * scales[:, None]) @ (np.mean(seen["mean"][group], axis=0) / migration(shared))
+            tensors["bias"] = (weights.read(f"{group}.bias") + shift).astype(np.float32)
+        return tensors
 
     def tensor(name: str, shape: Shape) -> np.ndarray:
         group, _, kind = name.rpartition(".")
-        if name == "rotation":
-            return rotation
         if kind == "smoothing":
             return 1 / migration(group)
-        if (
-            group not in seen["mean"] or kind == "weight" or (kind == "bias" and manifest.stack)
-        ):  # a stack's huge rows spoil the mean
-            return weights.read(name)
-        return weights.read(name) + quantized(group)[kind] if kind == "bias" else quantized(group)[kind]
+        if kind == "rotation":
+            return rotation
+        if kind == "first":
+            bias = weights.read(f"{group}.bias").astype(np.float32) if f"{group}.bias" in weights.index else 0
+            return matrix_of(group) @ seen["first"][group][0] + bias
+        is_rounded = group in seen["size"] and kind != "weight" and kind in quantized(group)
+        return quantized(group)[kind] if is_rounded else weights.read(name)
 
     g = Builder(WeightWriter(folder, tensor))
-    for name in whole + ["rotation"] * rotates:  # the graph goes by what is stored
+    for name in extras:
         g.stored(name, ())
     return g.weights, g.graph(_text_states(manifest, Int8Layers, g)[1])
