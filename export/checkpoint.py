@@ -1,10 +1,13 @@
 """Reads configurations and tensors from checkpoint files, without ever executing a pickle."""
 
+import io
 import json
+import logging
 import re
+import warnings
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -25,6 +28,18 @@ WEIGHT_FILES = (
 )
 _OTHER_WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".tar")
 _WRAPPERS = re.compile(r"^(module\.)?((bert|roberta|lxmert|visual_bert|model|transformer|gpt_neox|text_model)\.)?")
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """transformers and the tracer print advice that is meant for their own developers."""
+    previous = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(previous)
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -92,6 +107,8 @@ class Checkpoint:
         self.read: set[str] = set()
 
     def _names(self, file: Path) -> list[str]:
+        if not file.is_file():
+            raise GroundvecError(f"{file} is missing, though {self.path.name} lists it.")
         if file.suffix != ".safetensors":
             return list(self._unpickled(file))
         with _reading(file), safe_open(file, "pt") as opened:

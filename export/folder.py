@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -79,8 +79,15 @@ def _write_stack(ingredients: Ingredients, described: StackSource, folder: Path)
             return described.rotary_table(name)
         return described.tensor(checkpoint, name, shape) if checkpoint else untrained_tensor(name, shape)
 
-    limits = stack.vocabulary, stack.max_length, stack.causal, described.family.pads
-    framing = export_tokenizer(ingredients.tokenizer, ingredients.config, folder, *limits)
+    framing = export_tokenizer(
+        ingredients.tokenizer,
+        ingredients.config,
+        folder,
+        stack.vocabulary,
+        stack.max_length,
+        decoder=stack.causal,
+        pads=described.family.pads,
+    )
     weights = _write_graph(ingredients, folder, source, stack.epsilon, partial(portable_stack, stack))
     if checkpoint:
         refuse_unread(checkpoint.places, checkpoint.read, checkpoint.path)
@@ -104,7 +111,8 @@ def _write_traced(ingredients: Ingredients, folder: Path) -> Manifest:
     with (folder / WEIGHTS_FILE).open("rb") as file:
         fingerprint = model_fingerprint(folder, hashlib.file_digest(file, "sha256").digest(), ingredients.config)
     family = families.family_of_config(ingredients.config)
-    return Manifest(ingredients.origin, family, fingerprint, model.width, model.layers, model.layers, framing)
+    manifest = Manifest(ingredients.origin, family, fingerprint, model.width, model.layers, model.layers, framing)
+    return replace(manifest, pools_its_end=bool(model.is_decoder and framing.suffix))
 
 
 def write_folder(ingredients: Ingredients, folder: Path) -> None:

@@ -110,19 +110,23 @@ class Manifest:
     encoder: Encoder | None = None  # a traced model has neither this nor a stack
     tensors: dict[str, Entry] = field(default_factory=dict)
     stack: Stack | None = field(default=None, kw_only=True)
+    pools_its_end: bool = field(default=False, kw_only=True)  # a traced decoder whose tokenizer adds an end token
 
     @property
     def region_input(self) -> RegionInput | None:
         return self.encoder.region_input if self.encoder else None
 
     @property
-    def summary_place(self) -> Any:
+    def summary_place(self) -> int | None:
         """The position that the model itself pools: 0 for a class token, -1 for the last, and None for neither."""
-        is_last = not self.framing.suffix or self.framing.padding is not None or (self.stack and self.stack.causal)
+        is_causal = self.pools_its_end or not self.framing.suffix or (self.stack and self.stack.causal)
+        is_last = is_causal or self.framing.padding is not None
         return -1 if is_last else 0 if self.framing.prefix else None
 
     def save(self, folder: Path) -> None:
-        write_record(folder, "model", identity(self), 2 if self.stack or self.origin.revision else 1)
+        write_record(
+            folder, "model", identity(self), 2 if self.stack or self.origin.revision or self.pools_its_end else 1
+        )
 
     @classmethod
     def load(cls, folder: Path) -> "Manifest":

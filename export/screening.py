@@ -6,9 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import GroundvecError, some
-from .stack_families import TWO_TOWERS
+from .stack_families import FAMILIES, TWO_TOWERS
 
-_BUFFERS = re.compile(r"(position_ids|token_type_ids|inv_freq|masked_bias|\.(attn|attention)\.bias)$")
+_BUFFERS = re.compile(
+    r"(position_ids|token_type_ids|inv_freq|masked_bias|\._weight|\.position_embeddings\.weight|\.(attn|attention)\.bias)$"
+)
+# transformers had these from their start, so code under their names is someone's changed copy.
+_NEVER_REMOTE = ("bert", "roberta", "xlm-roberta", "distilbert", "gpt2", "gpt_neox", "llama", "mistral", "clip", "t5")
+_IGNORED_BY_TRANSFORMERS = ("rope_interleaved", "use_bidirectional_attention")  # in the families that are built in
 
 
 def refuse_adapter(folder: Path) -> None:
@@ -24,7 +29,7 @@ def _is_in_transformers(reference: str, kind: str) -> bool:
     import transformers
 
     module, _, name = reference.rpartition("--")[2].rpartition(".")
-    return module == f"modeling_{kind.replace('-', '_')}" and name in dir(transformers)
+    return kind not in _NEVER_REMOTE and module == f"modeling_{kind.replace('-', '_')}" and name in dir(transformers)
 
 
 def screen_config(config: dict[str, Any], name: str) -> None:
@@ -38,6 +43,8 @@ def screen_config(config: dict[str, Any], name: str) -> None:
         raise GroundvecError(
             f"{name} ({kind}) is a model that sees photos. groundvec cannot give it any, and never runs it blind."
         )
+    if ignored := [key for key in _IGNORED_BY_TRANSFORMERS if config.get(key) and kind in FAMILIES]:
+        raise GroundvecError(f"{name} is not supported: its config.json sets {ignored[0]}, which is not implemented.")
     if config.get("quantization_config"):
         raise GroundvecError(f"{name} is quantised. Use the floating-point checkpoint, perhaps with --precision int8.")
 
@@ -45,7 +52,10 @@ def screen_config(config: dict[str, Any], name: str) -> None:
 def refuse_unread(names: Iterable[str], read: Collection[str], where: object) -> None:
     """A tensor inside a part that is used shows another architecture. Task heads and further blocks lie outside."""
     parts = {name.rsplit(".", cut)[0] for name in read for cut in range(1, name.count(".") + 1)}
-    inside = (name for name in names if name not in read and name.rsplit(".", 2)[0] in parts)
+    blocks = tuple(f"{part}." for part in parts if part[-1].isdigit())
+    inside = (
+        name for name in names if name not in read and (name.startswith(blocks) or name.rsplit(".", 2)[0] in parts)
+    )
     if unread := sorted(name for name in inside if not _BUFFERS.search(name)):
         raise GroundvecError(
             f"{where} is not supported: it holds tensors that the architecture in its config.json has no place for "

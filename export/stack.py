@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+LONGEST = 2048  # pieces in one input, since attention needs memory in the square of the length
+
 
 @dataclass(frozen=True)
 class Block:

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .checkpoint import Checkpoint
+from .checkpoint import Checkpoint, quiet
 from .layers import ACTIVATIONS
-from .stack import Block, Stack
+from .stack import LONGEST, Block, Stack
 from .weights import Shape
 
-LONGEST = 2048  # attention needs memory in the square of the length
 _ATTENTION, _FEED_FORWARD = ["query", "key", "value", "output"], ["gate", "up", "down"]
 _FIXED_ROTARY = ("default", "linear", "llama3", "yarn", "dynamic")  # `dynamic` changes only past the model's length
 # Settings of training, of generation, of task heads and of the file, which no hidden state depends on.
@@ -22,8 +21,6 @@ _HARMLESS = re.compile(
     r"|^(architectures|return_dict|problem_type|use_cache|tie_word_embeddings|decoder_bias|pretraining_tp)$"
     r"|^(chunk_size_feed_forward|deterministic_flash_attn|reorder_and_upcast_attn)$"
 )
-# Settings that are no field of these families' classes, and the one value of each that is implemented.
-_EXTRA = {"is_causal": True, "per_layer_config": None, "rope_interleaved": False, "quantization_config": None}
 
 
 class Part(NamedTuple):
@@ -67,7 +64,8 @@ def _windowed(config: Any, slides: list[bool]) -> Stack:
 
 
 def _mistral(config: Any) -> Stack:
-    return _windowed(config, [True] * config.num_hidden_layers)
+    kinds = getattr(config, "layer_types", None) or ["sliding_attention"] * config.num_hidden_layers  # Ministral's
+    return _windowed(config, [kind == "sliding_attention" for kind in kinds])
 
 
 def _qwen3(config: Any) -> Stack:
@@ -218,7 +216,10 @@ class StackSource:
         return self.config.rope_parameters.get(table, self.config.rope_parameters)
 
     def is_implemented(self) -> bool:
-        kinds = {self._rope(block.rotary)["rope_type"] for block in self.stack.blocks if block.rotary}
+        ropes = [self._rope(block.rotary) for block in self.stack.blocks if block.rotary]
+        if any(rope["rope_theta"] is None for rope in ropes):
+            raise ValueError("its rotary base, theta, is null.")
+        kinds = {rope["rope_type"] for rope in ropes}
         return kinds <= set(_FIXED_ROTARY) and self.stack.activation in ACTIVATIONS and not self.stack.rotary_width % 2
 
     def rotary_table(self, name: str) -> np.ndarray:
@@ -251,15 +252,17 @@ def describe_stack(raw: dict[str, Any]) -> StackSource | None:
         return None
     from transformers import CONFIG_MAPPING
 
-    config = CONFIG_MAPPING[kind].from_dict(copy.deepcopy(raw))
+    with quiet():
+        config = CONFIG_MAPPING[kind].from_dict(copy.deepcopy(raw))
+        defaults = type(getattr(config, "text_config", config))()
     if kind in TWO_TOWERS:
         whole, config = config, config.text_config
         config.projection_dim, config.architectures = getattr(whole, "projection_dim", 0), None
     family, noting = FAMILIES[config.model_type], _Noting(config)
-    source, defaults = StackSource(family.describe(noting), family, config), type(config)()
+    source = StackSource(family.describe(noting), family, config)
     read = {*family.reads, *(config.attribute_map.get(name, name) for name in noting.read)}
     unread = (field.name for field in fields(config) if field.name not in read and not _HARMLESS.search(field.name))
-    extra = _EXTRA | {"is_causal": source.stack.causal}
+    extra = {"is_causal": source.stack.causal, "per_layer_config": None}  # transformers reads these for any family
     is_plain = all(getattr(config, name) == getattr(defaults, name) for name in unread)
     return (
         source if is_plain and source.is_implemented() and all(raw.get(k, v) == v for k, v in extra.items()) else None

@@ -1,15 +1,18 @@
 """Saves a checkpoint's tokenizer in the form that extraction loads without transformers."""
 
 import json
+import re
+import string
 from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tokenizers import BertWordPieceTokenizer, Tokenizer
+from tokenizers import BertWordPieceTokenizer, Regex, Tokenizer, normalizers
+from tokenizers.processors import TemplateProcessing
 
 from ..errors import DamagedError, GroundvecError, first_line
-from .checkpoint import read_json
+from .checkpoint import quiet, read_json
 from .manifest import TOKENIZER_FILE, Framing
 
 TOKENIZER_FILES = (
@@ -41,6 +44,25 @@ def _is_cased(pieces: Collection[str]) -> bool:
     return sum(piece != piece.lower() and piece[0] not in "[<" for piece in pieces) > len(pieces) / 100
 
 
+def _with_offsets(slow: Any, folder: Path) -> Tokenizer:
+    """SigLIP's class gives no offsets. Its released tokenizer.json does, but `save_pretrained` leaves that out."""
+    if (folder / "tokenizer.json").is_file():
+        return Tokenizer.from_file(str(folder / "tokenizer.json"))
+    if type(slow).__name__ != "SiglipTokenizer":
+        raise ValueError("it gives no offsets, and there is no tokenizer.json.")
+    from transformers.convert_slow_tokenizer import SpmConverter
+
+    tokenizer, punctuation = SpmConverter(slow).converted(), Regex(f"[{re.escape(string.punctuation)}]")
+    steps = [normalizers.Replace(punctuation, ""), normalizers.Replace(Regex(r"\s+"), " "), normalizers.Strip()]
+    tokenizer.normalizer = normalizers.Sequence(
+        [normalizers.Lowercase()] * slow.do_lower_case + [*steps, tokenizer.normalizer]
+    )
+    tokenizer.post_processor = TemplateProcessing(
+        f"$A {slow.eos_token}", special_tokens=[(slow.eos_token, slow.eos_token_id)]
+    )
+    return tokenizer
+
+
 def _load(folder: Path, config: dict[str, Any]) -> tuple[Tokenizer, dict[str, int | None]]:
     """The tokenizer, and its tokens by their role."""
     described = any((folder / name).is_file() for name in ("tokenizer.json", "tokenizer_config.json"))
@@ -57,8 +79,7 @@ def _load(folder: Path, config: dict[str, Any]) -> tuple[Tokenizer, dict[str, in
     is_guess = not (settings.is_file() and "do_lower_case" in read_json(settings))
     if is_guess and getattr(loaded, "do_lower_case", False) and _is_cased(loaded.get_vocab()):
         loaded = load(do_lower_case=False)
-    # SigLIP's class is a slow one, without offsets, but its tokenizer.json gives the same pieces.
-    tokenizer = getattr(loaded, "backend_tokenizer", None) or Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer = getattr(loaded, "backend_tokenizer", None) or _with_offsets(loaded, folder)
     return tokenizer, {role: getattr(loaded, f"{role}_token_id") for role in _ROLES}
 
 
@@ -88,7 +109,8 @@ def export_tokenizer(
     if not has_tokenizer(source):
         raise GroundvecError(f"{source} holds no tokenizer. Put the model's tokenizer.json or vocab.txt there.")
     try:
-        tokenizer, roles = _load(source, config)
+        with quiet():
+            tokenizer, roles = _load(source, config)
     except Exception as error:  # tokenizers raises plain Exception
         raise GroundvecError(f"The tokenizer in {source} is damaged or not supported: {first_line(error)}") from error
     tokenizer = _with_own_tokens(tokenizer, roles.values(), vocabulary)

@@ -1,9 +1,6 @@
 """Exports, by tracing, the Hugging Face text models that our own encoder does not cover."""
 
 import contextlib
-import io
-import logging
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,11 +12,11 @@ import torch
 import transformers
 
 from ..errors import GroundvecError, first_line, some
-from .checkpoint import Checkpoint, plain_name
+from .checkpoint import Checkpoint, quiet
 from .manifest import MODEL_FILE
 from .portable import output_name
 from .screening import refuse_unread
-from .stack_families import LONGEST
+from .stack import LONGEST
 from .weights import WEIGHTS_FILE
 
 _OPSET = 20
@@ -33,18 +30,6 @@ class _HiddenStates(torch.nn.Module):
 
     def forward(self, input_ids: Any) -> tuple[Any, ...]:
         return tuple(self.model(input_ids=input_ids, output_hidden_states=True, return_dict=True).hidden_states)
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """Loading and tracing print pages of advice that is meant for their own developers."""
-    previous = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        logging.disable(previous)
 
 
 def _skeleton(config: Any) -> Any:
@@ -84,8 +69,8 @@ def _load(source: Path, random_weights: bool) -> Any:
         absent = [*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])]
         if absent := sorted(name for name in absent if not name.startswith(unused)):
             raise GroundvecError(f"{source} lacks these tensors, or has them in another shape: {some(absent)}.")
-        read = {plain_name(name) for name in model.state_dict() if not name.startswith(unused)}
-        refuse_unread(map(plain_name, report["unexpected_keys"]), read, source)
+        read, prefix = {name for name in model.state_dict() if not name.startswith(unused)}, model.base_model_prefix
+        refuse_unread((name.removeprefix(f"{prefix}.") for name in report["unexpected_keys"]), read, source)
     return (model.get_encoder() if config.is_encoder_decoder else model).eval()
 
 
@@ -115,7 +100,7 @@ class TracedModel:
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
         try:
-            with _quiet():
+            with quiet():
                 yield
         except (GroundvecError, MemoryError, OSError):
             raise

@@ -69,6 +69,21 @@ def test_tensors_that_nothing_reads(copy, settings):
         groundvec.export_model(copy)
 
 
+def test_adapters_inside_a_block_and_under_a_task_heads_prefix(copy):
+    transformers.AutoModelForMaskedLM.from_pretrained(
+        make_model(Path("d"), "distilbert", **DISTILBERT)
+    ).save_pretrained("d")
+    for folder, block in (copy, "encoder.layer.0"), (Path("d"), "distilbert.transformer.layer.0"):
+        with pytest.raises(GroundvecError, match=r"has no place for .*adapter_up"):
+            groundvec.export_model(add_tensors(folder, f"{block}.output.adapters.a.adapter_up.weight"))
+
+
+def test_a_missing_shard():
+    next(make_stack(Path("model"), "llama", "bfloat16").glob("model-*.safetensors")).unlink()
+    with pytest.raises(GroundvecError, match=r"safetensors is missing, though"):
+        groundvec.export_model("model")
+
+
 def test_a_bias_that_the_configuration_denies():
     with pytest.raises(GroundvecError, match=r"has no place for \(layers.0.self_attn.k_proj.bias"):
         groundvec.export_model(edit_config(make_stack(Path("model"), "llama with biases"), attention_bias=False))
@@ -82,7 +97,9 @@ def test_task_heads_buffers_and_further_blocks_are_fine(copy, bert):
     assert groundvec.export_model(add_tensors(make_stack(Path("gpt"), "gpt2"), "transformer.h.0.attn.bias"))
 
 
-@pytest.mark.parametrize("reference", ["a/b--modeling_bert.OtherBertModel", "bert_layers.BertModel"])
+@pytest.mark.parametrize(
+    "reference", ["a/b--modeling_bert.OtherBertModel", "bert_layers.BertModel", "modeling_bert.BertModel"]
+)
 def test_a_model_with_code_of_its_own(copy, reference):
     with pytest.raises(GroundvecError, match=f"code of its own .{reference}"):
         groundvec.export_model(edit_config(copy, auto_map={"AutoModel": reference}))

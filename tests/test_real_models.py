@@ -16,6 +16,7 @@ import transformers
 from safetensors.torch import save_file
 
 import groundvec
+from groundvec.export.tokenizer import export_tokenizer, load_tokenizer
 
 from support import (
     DATA,
@@ -87,6 +88,15 @@ def test_released_stack(name):
     long = [] if "siglip" in name else [" ".join(texts[:20]), " ".join(texts)]
     assert_equals_transformers(model, name, texts[:12] + long)
     shutil.rmtree(folder)
+
+
+def test_siglips_tokenizer_as_save_pretrained_leaves_it():
+    (slow := transformers.AutoTokenizer.from_pretrained("google/siglip-base-patch16-224")).save_pretrained("saved")
+    export_tokenizer(Path("saved"), {}, Path(), 32_000, 64)
+    with gzip.open(DATA / "corpus/captions.txt.gz", "rt", encoding="utf-8") as file:
+        texts = [line.strip() for line in islice(file, 0, None, 50)]
+    assert not Path("saved/tokenizer.json").exists()
+    assert [encoding.ids for encoding in load_tokenizer(Path()).encode_batch(texts)] == slow(texts)["input_ids"]
 
 
 def test_a_large_checkpoint_exports_in_little_memory():

@@ -19,7 +19,7 @@ from groundvec.export.stack_families import describe_stack
 from groundvec.toolkit.extraction import task, windows
 from groundvec.toolkit.runtime.device import Device
 
-from support import STACKS, WORDS, assert_equals_transformers, assert_same, make_stack, sentences, stacked
+from support import STACKS, WORDS, assert_equals_transformers, assert_same, make_model, make_stack, sentences, stacked
 
 TEXTS = [*sentences(25, longest=7), "dog sees dog", "dog sees dog and cat", "dog"]
 
@@ -41,6 +41,18 @@ def test_every_layer_equals_transformers(name, tmp_path):
         np.testing.assert_allclose(stacked(part), stacked(exact)[part.layers], atol=1e-5)
     rough = groundvec.extract(checkpoint, TEXTS, words=WORDS, precision="int8")
     assert 1e-5 < np.nanmax(np.abs(stacked(rough) - stacked(exact))) < 0.05 * np.nanmax(np.abs(stacked(exact)))
+
+
+@pytest.mark.parametrize("name", ["qwen2", "siglip"])
+def test_int8_with_rotated_inputs_is_close_at_any_batch_size(name):
+    checkpoint = make_stack(Path("model"), name, hidden_size=64, intermediate_size=128)
+    exact, rough, alone = (
+        groundvec.extract(checkpoint, TEXTS, words=WORDS, precision=precision, batch_tokens=tokens)
+        for precision, tokens in (("fp32", None), ("int8", None), ("int8", 1))
+    )
+    for other, tolerance in (exact, 0.06), (alone, 0.02):
+        errors = np.linalg.norm(stacked(rough) - stacked(other), axis=2) / np.linalg.norm(stacked(other), axis=2)
+        assert np.nanmax(errors) < tolerance
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
@@ -115,13 +127,27 @@ def test_a_decoder_does_no_work_twice(mistral, monkeypatch):
         ("llama", {"rope_parameters": {"rope_type": "proportional", "rope_theta": 1e4}}),
         ("llama", {"hidden_act": "relu2"}),
         ("llama", {"is_causal": False}),
-        ("llama", {"rope_interleaved": True}),
         ("gpt2", {"add_cross_attention": True}),
     ],
 )
 def test_a_setting_that_is_not_implemented_is_never_ignored(name, change):
     config = json.loads((make_stack(Path("model"), name) / "config.json").read_text())
     assert describe_stack(config) and not describe_stack(config | change)
+
+
+@pytest.mark.parametrize("key", ["rope_interleaved", "use_bidirectional_attention"])
+def test_a_setting_that_transformers_would_ignore_too_is_refused(key):
+    with pytest.raises(GroundvecError, match=f"sets {key}"):
+        groundvec.export_model(make_stack(Path("model"), "llama", **{key: True}))
+
+
+def test_a_mistral_whose_layers_take_turns(tmp_path):
+    checkpoint = make_stack(tmp_path / "model", "mistral")
+    config = json.loads((checkpoint / "config.json").read_text()) | {"head_dim": 8}
+    (checkpoint / "config.json").write_text(
+        json.dumps(config | {"layer_types": ["full_attention", "sliding_attention"]})
+    )
+    assert_equals_transformers(groundvec.load_model(checkpoint), checkpoint, TEXTS)
 
 
 def test_settings_in_their_older_spelling(tmp_path):
@@ -134,6 +160,12 @@ def test_settings_in_their_older_spelling(tmp_path):
     path.write_text(json.dumps(config | {"hidden_size": "wide"}))
     with pytest.raises(GroundvecError, match=r"config\.json of model is not valid"):
         groundvec.load_model(path.parent)
+
+
+def test_a_traced_decoders_summary_is_its_end_token(tmp_path):
+    sizes = {"n_embd": 32, "n_head": 2, "n_layer": 1, "n_positions": 96, "bos_token_id": 0, "eos_token_id": 2}
+    checkpoint = make_model(tmp_path / "model", "gpt_bigcode", "bpe", **sizes)
+    assert_equals_transformers(groundvec.load_model(checkpoint), checkpoint, TEXTS)
 
 
 def test_berts_summary_is_its_class_token(bert, bert_checkpoint):

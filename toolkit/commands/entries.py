@@ -37,6 +37,8 @@ def _split_settings(argument: PathLike) -> tuple[PathLike, dict[str, Any]]:
         name, value = map(str.strip, setting.split("=", 1))
         if name not in _SETTINGS or name in settings:
             raise GroundvecError(f"{argument}: {name} is repeated, or is none of the settings {', '.join(_SETTINGS)}.")
+        if "=" in value:
+            raise GroundvecError(f"{argument}: put a comma between one setting and the next.")
         settings[name] = value
     return match[1], settings
 
@@ -110,7 +112,12 @@ def load_models(
         )
     for entry in entries:
         require_features(entry.name, has_features)
-    loaded = {entry.label: _load(entry, common, has_features) for entry in entries}
+    loaded = {}
+    for entry in entries:
+        try:
+            loaded[entry.label] = _load(entry, common, has_features)
+        except GroundvecError as error:
+            raise type(error)(f"{entry.label}: {error}" if entry.settings else str(error)) from error
     sees = any(model.manifest.region_input for model, _ in loaded.values())
     if loaded and common.pooling.modality != "lang" and not sees:
         raise GroundvecError(

@@ -50,6 +50,14 @@ def model_source(model: PathLike, checkpoint: PathLike | None, random_weights: b
             and (near := difflib.get_close_matches(name.lower(), PAPER_MODELS, 1, cutoff=0.9))
         ):
             raise GroundvecError(f"Unknown model {name!r}. Did you mean {near[0]}?")
+        if name.endswith("@") or ("@" in name and Path(name.partition("@")[0]).is_dir()):
+            raise GroundvecError(
+                f"{name}: a revision is a branch, tag or commit after a Hugging Face id. A folder has none."
+            )
+        if re.search(r":\w+=", name):
+            raise GroundvecError(
+                f"{name}: a model has settings of its own only in `run`. Here, use options such as --layers."
+            )
         return ModelSource(name, files, random_weights, is_named=True)
     if files:
         raise GroundvecError(f"{model} is a path, so it is the checkpoint. With --checkpoint, name an architecture.")

@@ -100,7 +100,7 @@ def extract(
     pooling = Pooling(choose_layers(layers, model.manifest, subwords), subwords, contexts, modality)
     images, choice = image_source(model.manifest, regions), RowChoice(reader, regions, skip_missing_images, part)
     with (
-        model.traced(Path(trace)) if trace else nullcontext(model) as model,
+        model.profiled(Path(trace)) if trace else nullcontext(model) as model,
         open_cluster(ray, model.hardware.wanted_device) as cluster,
     ):
         job = Extraction.of(Task(model, Matcher(targets), pooling, images, batch_tokens), choice, cluster)

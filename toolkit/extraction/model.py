@@ -115,7 +115,7 @@ class Model:
         self.device.release()
 
     @contextmanager
-    def traced(self, path: Path) -> Iterator["Model"]:
+    def profiled(self, path: Path) -> Iterator["Model"]:
         """A copy with sessions of its own, whose trace goes to `path` in the end."""
         with tempfile.TemporaryDirectory() as folder:
             model = Model(self.folder, self.hardware)

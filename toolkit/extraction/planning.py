@@ -75,10 +75,8 @@ class Plan:
 class Planner:
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self._framing = framing = manifest.framing
-        self._summary_place, self.shares_prefixes = (
-            manifest.summary_place,
-            bool(manifest.stack and manifest.stack.causal),
-        )
+        self._summary_place = manifest.summary_place or 0
+        self.shares_prefixes = bool(manifest.stack and manifest.stack.causal)
         self._specials = len(framing.prefix) + len(framing.suffix)
         self._splitter = Splitter(folder)
 

@@ -60,7 +60,10 @@ def open_device(hardware: Hardware) -> Device:
                 raise GroundvecError(f"The GPU cannot be used: {error}") from error
             log.warning("Using the CPU, because the GPU cannot be used: %s", error)
     elif hardware.wanted_device == "cuda":
-        raise GroundvecError(
-            "--device cuda needs an NVIDIA driver and a visible GPU, and none was found. Use --device cpu."
+        asked, instead = (
+            ("--precision fp16", "--precision fp32")
+            if hardware.precision == "fp16"
+            else ("--device cuda", "--device cpu")
         )
+        raise GroundvecError(f"{asked} needs an NVIDIA driver and a visible GPU, and none was found. Use {instead}.")
     return CpuDevice(hardware.threads)

@@ -12,8 +12,12 @@ from .comparison import FEWEST_PAIRS, best_layers
 def annotated(scores: pl.DataFrame, models: list[Vectors]) -> pl.DataFrame:
     """Scores with `random_weights`. Says where there is no ρ."""
     if (lacking := scores.filter(pl.col("rho").is_null(), subset="all")).height:
+        counts = {model.label: len(model.layers) for model in models}
         where = some(
-            lacking.select(pl.format("{} on {}", "model", "benchmark").unique(maintain_order=True)).to_series()
+            f"{model} on {benchmark}" + (f" at layer {some(layers)}" if len(layers) < counts[model] else "")
+            for model, benchmark, layers in lacking.group_by("model", "benchmark", maintain_order=True)
+            .agg("layer")
+            .rows()
         )
         log.warning("No ρ for %s: it needs %d or more pairs, and scores that are not all equal.", where, FEWEST_PAIRS)
     return scores.with_columns(random_weights=pl.col("model").is_in([m.label for m in models if m.random_weights]))

@@ -84,7 +84,7 @@ def hub_folder(name: str, weights: bool = True, tokenizer: bool = True) -> Path:
         raise GroundvecError(unknown + _local_hint(name)) from error
     except Exception as error:  # the Hub client passes on the errors of whichever HTTP library it uses
         raise DownloadError(
-            f"Could not download the model {repository!r} from {hub.constants.ENDPOINT}/{repository}: "
-            f"{failure_reason(error)}. If the name is right, get its files elsewhere, and put them in {by_hand}"
+            f"Could not download the model {name!r} from {hub.constants.ENDPOINT}/{repository}: "
+            f"{failure_reason(error)}. If that name is right, get its files elsewhere, and put them in {by_hand}"
             + _local_hint(name)
         ) from error

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...errors import GroundvecError
-from ...export.checkpoint import Checkpoint, read_json, weight_files
+from ...export.checkpoint import Checkpoint, find_weights, read_json, weight_files
 from ...export.manifest import Origin
 from ..artifacts.identity import fingerprint, remembered_digests
 from ..artifacts.paths import PathLike, cache_home, safe_name
@@ -70,7 +70,9 @@ class ModelSource:
         beside = (path for path in sorted(_folder_of(self.files).iterdir()) if path.is_file())
         described = [path for path in beside if path.name.startswith(_DESCRIPTIONS) and path.suffix != ".log"]
         with suppress(GroundvecError):  # random weights need none, and the export says what else is amiss
-            return described + weight_files(self.files)
+            return described + [
+                path for path in dict.fromkeys([find_weights(self.files), *weight_files(self.files)]) if path.is_file()
+            ]
         return described
 
     @property
