@@ -34,6 +34,14 @@ def extension(path: Path) -> str:
     return Path(re.sub(r"\.(gz|bz2|xz|zip)$", "", path.name.lower())).suffix
 
 
+def visible_files(folder: Path) -> list[Path]:
+    """The files in a folder and below it, without hidden ones such as macOS's `._photo.jpg`."""
+    files = (path for path in folder.rglob("*") if not path.is_dir())
+    return sorted(
+        p for p in files if not any(part.startswith((".", "__MACOSX")) for part in p.relative_to(folder).parts)
+    )
+
+
 def cache_home() -> Path:
     return Path(os.environ.get("GROUNDVEC_HOME") or user_cache_path("groundvec")).expanduser()
 

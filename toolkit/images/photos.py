@@ -13,6 +13,7 @@ from PIL import Image, ImageOps
 
 from ...errors import GroundvecError, first_line
 from ..artifacts.identity import fingerprint, remembered_digests
+from ..artifacts.paths import visible_files
 from ..inputs.image_ids import image_key
 from ..inputs.text import members
 from ..runtime import limits
@@ -87,14 +88,6 @@ def photos_fingerprint(photos: list[Photo]) -> str:
 
 def is_photo(name: str) -> bool:
     return name.lower().endswith(_EXTENSIONS)
-
-
-def visible_files(folder: Path) -> list[Path]:
-    """The files in a folder and below it, without hidden ones such as macOS's `._photo.jpg`."""
-    files = (path for path in folder.rglob("*") if not path.is_dir())
-    return sorted(
-        p for p in files if not any(part.startswith((".", "__MACOSX")) for part in p.relative_to(folder).parts)
-    )
 
 
 def list_photos(path: Path) -> list[Photo]:

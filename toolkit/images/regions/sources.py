@@ -8,12 +8,13 @@ from pathlib import Path
 
 from ....errors import GroundvecError
 from ...artifacts.identity import file_digest, fingerprint, remembered_digests
+from ...artifacts.paths import visible_files
 from ...inputs.text import members
 from ...sources.downloads import open_zip
 from ...stores.groups import is_store
 from ...stores.images import Record
 from ...stores.regions import RegionStore
-from ..photos import Photo, is_photo, list_photos, photos_fingerprint, visible_files
+from ..photos import Photo, is_photo, list_photos, photos_fingerprint
 from .databases import lmdb_records, npz_records
 from .tsv import tsv_records
 
