@@ -32,8 +32,8 @@ app = typer.Typer(
 
 _MODEL = "bert, lxmert, uniter, vilbert, visualbert, vokenization, a Hugging Face id or folder, or an exported folder."
 _ENTRY = "Or vectors. LABEL=MODEL:layers=8-12,subwords=first gives it its own settings. Repeatable; default: bert."
-_CORPUS = "Text, captions (JSON, CSV, TSV, Parquet) or a Wikipedia dump; SOURCE=PATH names its source."
-_VECTORS = "A store, a GloVe or word2vec file, or `glove`; LABEL=PATH names it."
+_CORPUS = "Text, CoNLL-U, JSON, CSV, TSV, Parquet, a Wikipedia dump or a folder; SOURCE=PATH names its source."
+_VECTORS = "A store, a GloVe, word2vec or fastText file, or `glove`; LABEL=PATH names it."
 _BENCHMARK = (
     "rg65, wordsim353, simlex999, men, simverb3500, a pair file or a folder of them. Repeatable; default: all five."
 )
@@ -61,20 +61,31 @@ _OPTIONS = {
     "overwrite": _flag("--overwrite", "Replace an earlier output, once the new one is complete."),
     "words": _option(Path | None, None, "Target words, one a line. Default: the benchmarks' words."),
     "benchmarks": _option(list[str] | None, None, _BENCHMARK, "--benchmark", "-b"),
+    "columns": _option(
+        list[str] | None,
+        None,
+        "Columns, by header or number: WORD1,WORD2,SCORE; WORD,RATING of norms; WORD of --words.",
+    ),
+    "cased": _flag("--cased", "Keep words apart that differ in case. A store remembers it."),
     "norms": _option(Path | None, None, "Concreteness ratings from 1 to 5. Default: Brysbaert's, downloaded."),
     "features": _option(list[str] | None, None, "A regions store; SOURCE=PATH ties it to one source. Repeatable."),
     "skip_missing_images": _flag("--skip-missing-images", "Drop rows whose image has no features."),
     "text_column": _option(str | None, None, "The corpus's text column, if its name is unusual."),
     "image_column": _option(str | None, None, "The corpus's image column, if its name is unusual."),
-    "split": _option(choices.Split, "auto", "Whether plain text is read by lines or split into sentences."),
+    "target_column": _option(str | None, None, "A column that names the one word to pool in each row."),
+    "split": _option(choices.Split, "auto", "Whether rows are taken as they are, or split into sentences."),
     "per_word": _option(int, 100, "Rows to draw for each word.", min=1),
     "seed": _option(int, 0, "Seed of the sample's order and of the report's resampling."),
     "in_order": _flag("--in-order", "Take rows in the corpus's order, not a seeded one."),
+    "capped": _flag("--capped", "Pool a word only over the rows drawn for it, whatever the other words are."),
     "layers": _option(str | None, None, "`all`, or a list such as 0,2-4. Default: all, or the paper's if multimodal."),
     "subwords": _option(choices.Subwords, "mean", "How a word's pieces are pooled; `summary` takes the sentence's."),
     "contexts": _option(choices.Contexts, "mean", "How a word's occurrences are pooled."),
     "modality": _option(choices.Modality, "lang", "Pool the text state, the global region's, or their product."),
     "alone": _flag("--alone", "Encode each word by itself, without a corpus."),
+    "templates": _option(
+        list[str] | None, None, "Such as 'A photo of a {}.', in place of a corpus. Repeatable.", "--template"
+    ),
     "transform": _option(str | None, None, "none, center, standardize, or drop:K for the top K principal components."),
     "checkpoint": _option(Path | None, None, "A weights file or its folder, in place of the released weights."),
     "random_weights": _flag("--random-weights", "Use seeded, untrained weights, as a control."),
@@ -96,7 +107,8 @@ _OPTIONS = {
     "count": _option(int, 10, "How many neighbours to list.", "--count", "-n", min=1),
 }
 _MANY_VECTORS = _argument(list[str], _VECTORS + " The first is the baseline.")
-_READING = "skip_missing_images text_column image_column split"
+_READING = "skip_missing_images text_column image_column target_column split"
+_WORDS = "words benchmarks columns cased"
 _POOLING = "layers subwords contexts modality"
 
 
@@ -132,8 +144,8 @@ def _show_best(best: "pl.DataFrame") -> None:
 
 
 @_command(
-    f"corpus models output words benchmarks norms features per_word seed in_order {_READING} {_POOLING} transform "
-    "checkpoint random_weights detector dtype images device precision threads ray ray_address overwrite",
+    f"corpus models output {_WORDS} norms features per_word seed in_order capped templates {_READING} {_POOLING} "
+    "transform checkpoint random_weights detector dtype images device precision threads ray ray_address overwrite",
     models=_option(list[str] | None, None, f"{_MODEL} {_ENTRY}", "--model", "-m"),
     output=_option(Path | None, None, "The study's folder. Default: groundvec-run.", "--output", "-o"),
     features=_option(
@@ -156,7 +168,7 @@ def export(**options: Any) -> None:
 
 
 @_command(
-    f"corpus output words benchmarks per_word seed in_order features {_READING} overwrite",
+    f"corpus output {_WORDS} per_word seed in_order capped features {_READING} overwrite",
     corpus=_argument(list[Path], _CORPUS),
 )
 def sample(**options: Any) -> None:
@@ -179,7 +191,7 @@ def features(**options: Any) -> None:
 
 
 @_command(
-    f"model output corpus words benchmarks features {_POOLING} alone {_READING} checkpoint random_weights device "
+    f"model output corpus {_WORDS} features {_POOLING} alone templates {_READING} checkpoint random_weights device "
     "precision threads batch_tokens shard ray ray_address profile trace overwrite"
 )
 def extract(**options: Any) -> None:
@@ -193,7 +205,7 @@ def merge(**options: Any) -> None:
     groundvec.merge(**options)
 
 
-@_command("vectors benchmarks norms transform pairs style", vectors=_MANY_VECTORS)
+@_command("vectors benchmarks norms columns cased transform pairs style", vectors=_MANY_VECTORS)
 def score(style: str, **options: Any) -> None:
     """Correlate each layer's cosines with human similarity judgments."""
     from groundvec.toolkit.scoring.presenting import layer_tables
@@ -206,7 +218,7 @@ def score(style: str, **options: Any) -> None:
 
 
 @_command(
-    "vectors output benchmarks norms corpus images transform seed overwrite",
+    "vectors output benchmarks norms columns cased corpus images transform seed overwrite",
     vectors=_MANY_VECTORS,
     corpus=_option(Path | None, None, "The sample, for its statistics and example sentences."),
 )
@@ -216,7 +228,7 @@ def report(**options: Any) -> None:
 
 
 @_command(
-    "vectors word layer count transform",
+    "vectors word layer count cased transform",
     word=_argument(str, "The word to start from."),
     layer=_option(int | None, None, "Default: the last."),
 )
@@ -225,7 +237,7 @@ def similar(**options: Any) -> None:
     _show(groundvec.similar(**options))
 
 
-@_command("vectors output layer transform overwrite", layer=_option(int, _REQUIRED, "The layer to write."))
+@_command("vectors output layer cased transform overwrite", layer=_option(int, _REQUIRED, "The layer to write."))
 def convert(**options: Any) -> None:
     """Write one layer as a word2vec file: binary for .bin, else text."""
     groundvec.convert(**options)

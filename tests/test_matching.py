@@ -1,5 +1,4 @@
 import re
-import unicodedata
 
 import polars as pl
 import pytest
@@ -8,6 +7,7 @@ from hypothesis import strategies as st
 
 import groundvec
 from groundvec.toolkit.corpus.matching import Matcher
+from groundvec.toolkit.corpus.reading import plain_text
 from groundvec.toolkit.inputs.words import read_words
 
 from support import assert_same
@@ -28,12 +28,16 @@ from support import assert_same
         (["dog"], "hot-dog dogs dog2 2dog dog_x", [2]),
         (["straße", "strasse"], "Straße", [1, 0]),
         (["İstanbul", "dog"], "İİ İstanbul dog", [1, 1]),
+        (["ışık", "insan"], "Işık ve ışık. İnsan ve insan.", [2, 2]),
+        (["Işık", "İnsan", "kır", "kir"], "IŞIK, İNSAN, kır", [1, 1, 1, 0]),
+        (["car", "pet", "carpet"], "A car\u00adpet.", [0, 0, 1]),
+        (["کتاب", "کتاب\u200cها"], "کتاب\u200cها", [0, 1]),
         (["οδος"], "ΟΔΟΣ οδος", [2]),
         (["क"], "कि क", [1]),
     ],
 )
 def test_occurrences(words, text, counts):
-    found = Matcher(read_words(words)).find(pl.Series([unicodedata.normalize("NFC", text)]))
+    found = Matcher(read_words(words)).find(plain_text(pl.Series([text])))
     assert [(found["word"] == number).sum() for number in range(len(words))] == counts
 
 

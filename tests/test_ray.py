@@ -61,6 +61,8 @@ def test_one_run_three_shards_and_ray_agree(cluster, request, kind, captions, re
 
 def test_words_alone_and_photos(cluster, bert, detector):
     assert_same(*(groundvec.extract(bert, words=WORDS, alone=True, ray=ray) for ray in (True, False)))
+    options = {"words": {"Dog": ["dogs"], "dog": [], "volcano": []}, "cased": True}
+    assert_same(*(groundvec.extract(bert, ["Dog sees dogs", "A dog"], ray=ray, **options) for ray in (True, False)))
     Path("photos").mkdir()
     for number in range(3):
         Image.new("RGB", (40, 30), (80 * number, 20, 200)).save(f"photos/{number}.png")

@@ -59,7 +59,7 @@ def test_a_damaged_chunk_is_an_error(store, regions, chunk, damage):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"complete": False}, "unfinished"), ({"format_version": 2}, "format version 2")]
+    ("change", "message"), [({"complete": False}, "unfinished"), ({"format_version": 3}, "format version 3")]
 )
 def test_unfinished_and_newer_stores_are_refused(store, pairs, change, message):
     path = shutil.copytree(store, Path("copy.zarr")) / "zarr.json"

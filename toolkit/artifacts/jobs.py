@@ -5,7 +5,19 @@ from collections.abc import Mapping
 from dataclasses import MISSING, asdict, dataclass, fields
 from typing import Any
 
-_OPTIONS = ("layers", "subwords", "contexts", "modality", "precision", "per_word", "seed", "dtype", "shard")
+_OPTIONS = (
+    "layers",
+    "subwords",
+    "contexts",
+    "modality",
+    "precision",
+    "per_word",
+    "seed",
+    "dtype",
+    "shard",
+    "cased",
+    "capped",
+)
 JobRecord = Mapping[str, Any]  # a job as JSON holds it
 
 

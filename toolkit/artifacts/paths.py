@@ -25,13 +25,13 @@ def existing(path: PathLike) -> Path:
 
 def stem(path: Path) -> str:
     """The name without its compression and format extensions."""
-    name = re.sub(r"(?i)\.(gz|bz2|xz|zip)$", "", path.absolute().name)
+    name = re.sub(r"(?i)\.(gz|bz2|xz|zst|zip)$", "", path.absolute().name)
     return re.sub(r"\.[A-Za-z]\w{0,7}$", "", name) or name
 
 
 def extension(path: Path) -> str:
     """The lower-cased extension of the format, under any compression."""
-    return Path(re.sub(r"\.(gz|bz2|xz|zip)$", "", path.name.lower())).suffix
+    return Path(re.sub(r"\.(gz|bz2|xz|zst|zip)$", "", path.name.lower())).suffix
 
 
 def visible_files(folder: Path) -> list[Path]:

@@ -1,6 +1,7 @@
 """A vector for each occurrence of a word in its sentence."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,10 +9,10 @@ import polars as pl
 
 from ...choices import Modality, Subwords
 from ...errors import GroundvecError
-from ..artifacts.paths import PathLike
+from ..artifacts.paths import PathLike, exists, extension
 from ..console.progress import Timings, log
 from ..corpus.matching import Matcher
-from ..corpus.reading import plain_text, sentence_column, tidy_rows
+from ..corpus.reading import CorpusInput, names_a_file, plain_text, sentence_column, tidy_rows
 from ..extraction.encoding import Position, encode
 from ..extraction.model import Model, kept_model
 from ..extraction.settings import Layers, Pooling, choose_layers
@@ -21,11 +22,15 @@ from ..extraction.windows import WINDOW_SIZES, table_windows
 from ..images.features import FeatureInput, Features, ImageArrays, RegionArrays, open_features
 from ..images.locating import ImageLocator
 from ..images.source import image_source
-from ..inputs.arguments import as_list
-from ..inputs.words import normal_word, read_words
+from ..inputs.arguments import as_list, labelled
+from ..inputs.image_ids import ImageFolders, refuse_clash
+from ..inputs.tables import TABLES
+from ..inputs.words import INVISIBLE, Words, read_vocabulary
 from ..runtime.hardware import Hardware
 from ..runtime.threads import uses_threads
+from .boundary import checks_arguments
 from .export import export_model
+from .targets import open_corpus
 
 _SMALL_JOB_CHARACTERS = 2000  # about one batch
 
@@ -61,13 +66,42 @@ def _run(task: Task, rows: pl.DataFrame) -> tuple[np.ndarray, pl.DataFrame]:
     return sink.in_order()
 
 
+def _is_corpus(item: Any) -> bool:
+    is_sentence = isinstance(item, str) and " " in item and not exists(labelled(item)[1])  # such as "See notes.txt"
+    return isinstance(item, pl.DataFrame) or (names_a_file(item) and not is_sentence)
+
+
+def _sentences(given: Any, needs_images: bool) -> pl.DataFrame:
+    """`text` as it was written, with `image` and `source` too if that was in a corpus's file."""
+    items = as_list(given)
+    if items and all(map(_is_corpus, items[:100])):
+        rows = pl.concat((corpus := open_corpus(given)).chunks(compare_images=needs_images))
+        refuse_clash(corpus.image_clash if needs_images else None)
+        return rows
+    return sentence_column(items).str.normalize("NFC").to_frame()
+
+
+def _as_written(found: pl.DataFrame, written: pl.Series, plain: pl.Series) -> pl.DataFrame:
+    """Offsets that count the indentation and the invisible characters again."""
+    indents = plain.str.len_chars() - plain.str.strip_chars_start().str.len_chars()
+    spans = found.select(pl.col("start", "stop") + indents.gather(found["sentence"])).to_numpy(writable=True)
+    for number in (written.str.len_chars() != plain.str.len_chars()).arg_true():
+        own = (found["sentence"] == number).to_numpy()
+        hidden = [match.start() for match in INVISIBLE.finditer(written[number])]
+        places = np.delete(np.arange(len(written[number])), hidden)
+        spans[own] = np.stack([places[spans[own, 0]], places[spans[own, 1] - 1] + 1], axis=1)
+    return found.with_columns(start=spans[:, 0], stop=spans[:, 1])
+
+
+@checks_arguments
 @uses_threads
 def embed(
     model: PathLike | Model,
-    sentences: str | Sequence[str],
-    words: str | Sequence[str] | None = None,
+    sentences: str | Sequence[str] | CorpusInput,
+    words: Words | None = None,
     *,
     targets: Sequence[str] | None = None,
+    cased: bool = False,
     layers: Layers = None,
     subwords: Subwords = "mean",
     images: Sequence[str | int | ImageArrays] | None = None,
@@ -78,39 +112,41 @@ def embed(
 
     Give `words` to look for in every sentence, or `targets`, one word for each sentence. A multimodal model takes
     `images`, one for each sentence: an id in `features`, or a pair of arrays (features, boxes).
-    The model is kept between calls.
+    A corpus's file or frame may take the place of the sentences. The model is kept between calls.
     """
     if (words is None) == (targets is None):
         raise GroundvecError("Give either words to find in every sentence, or targets, one for each sentence.")
     if not isinstance(model, Model):
         model = kept_model(export_model(model), Hardware())
-    written = sentence_column(as_list(sentences)).to_frame().select(plain_text(pl.col("text"))).to_series()
+    given = _sentences(sentences, bool(model.manifest.region_input))
+    written, plain = given["text"], plain_text(given["text"])
+    targets, images = (None if values is None else as_list(values) for values in (targets, images))
     for name, values in ("targets", targets), ("images", images):
         if values is not None and len(values) != len(written):
             raise GroundvecError(f"There are {len(written)} sentences, but {len(values)} {name}.")
     if written.is_empty():
         raise GroundvecError("The list of sentences is empty.")
-    vocabulary = read_words(targets if targets is not None else as_list(words))
-    matcher = Matcher(vocabulary)
+    is_one_word = isinstance(words, str) and extension(Path(words)) not in (".txt", *TABLES)
+    listed = as_list(targets) if words is None else as_list(words) if is_one_word else words
+    matcher = Matcher(*read_vocabulary(listed, cased))
     names, regions = _images(as_list(images), features) if model.manifest.region_input else ([], None)
     source = image_source(model.manifest, regions)
-    rows = written.str.strip_chars().to_frame().with_row_index("sentence")
+    rows = plain.str.strip_chars().to_frame().with_row_index("sentence")
     if targets is not None:
-        numbers = {word: number for number, word in enumerate(vocabulary)}
-        rows = rows.with_columns(
-            word=pl.Series([numbers.get(normal_word(word), -1) for word in targets], dtype=pl.Int32)
-        )
+        rows = rows.with_columns(word=matcher.numbers(pl.Series(targets, dtype=pl.String)).fill_null(-1))
     if regions:
         locator = ImageLocator(regions.index, matcher, skip_missing=False)
         named = rows.with_columns(image=pl.Series(names or [None] * len(written), dtype=pl.String))
-        captions = tidy_rows(named, regions.ties[0] or "the sentences")
+        folders = ImageFolders()
+        is_corpus = "image" in given.columns and not names
+        captions = given if is_corpus else tidy_rows(named, regions.ties[0] or "the sentences", folders=folders)
+        refuse_clash(folders.clash())
         rows = locator.usable(rows.with_columns(captions["image", "source"])).drop("image", "source")
     pooling = Pooling(choose_layers(layers, model.manifest, subwords), subwords, "mean", modality)
     task = Task(model, matcher, pooling, source, is_small=written.str.len_bytes().sum() < _SMALL_JOB_CHARACTERS)
     vectors, found = model.running(lambda: _run(task, rows), model.device.name)
-    indent = (written.str.len_chars() - written.str.strip_chars_start().str.len_chars()).gather(found["sentence"])
-    frame = found.select(
-        "sentence", pl.Series("word", vocabulary).gather(found["word"]), pl.col("start", "stop") + indent
+    frame = _as_written(found, written, plain).select(
+        "sentence", pl.Series("word", matcher.words).gather(found["word"]), "start", "stop"
     )
     if targets is not None and (absent := len(written) - frame["sentence"].n_unique()):
         log.warning("%d of the sentences have no vector for their target, and so no row.", absent)

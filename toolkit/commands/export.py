@@ -12,8 +12,10 @@ from ..artifacts.paths import PathLike, existing
 from ..inputs.arguments import as_list
 from ..sources.exported import EXPORTED, write_export
 from ..sources.models import BERT, PAPER_MODELS, ModelSource, is_built_in
+from .boundary import checks_arguments
 
 
+@checks_arguments
 def export_model(
     model: PathLike,
     output: PathLike | None = None,

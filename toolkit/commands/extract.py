@@ -1,5 +1,6 @@
 """The `extract` command."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -16,11 +17,12 @@ from ..extraction.model import Model
 from ..extraction.settings import Layers, Pooling, choose_layers
 from ..extraction.summary import log_profile
 from ..extraction.task import Task
+from ..extraction.templates import read_templates
 from ..extraction.windows import RowChoice
 from ..images.features import FeatureInput, open_features
 from ..images.source import image_source
-from ..inputs.arguments import as_list, parse_shard
-from ..inputs.datasets import Benchmarks, target_words
+from ..inputs.arguments import ColumnNames, as_list, parse_shard
+from ..inputs.datasets import Benchmarks, benchmark_words
 from ..inputs.words import Words
 from ..runtime.cluster import open_cluster
 from ..runtime.hardware import Hardware
@@ -28,8 +30,10 @@ from ..runtime.threads import uses_threads
 from ..stores.groups import VECTORS
 from ..stores.samples import sample_record
 from ..stores.vectors import Vectors
+from .boundary import checks_arguments
 from .export import export_model
 from .models import require_features
+from .targets import open_corpus, own_words
 
 
 def _warn_if_drawn_for_others(corpus: Corpus, words: list[str]) -> None:
@@ -38,6 +42,7 @@ def _warn_if_drawn_for_others(corpus: Corpus, words: list[str]) -> None:
             log.warning("%s was drawn for other words than the default ones. Pass the same --words or -b here.", path)
 
 
+@checks_arguments
 @uses_threads
 def extract(
     model: PathLike | Model,
@@ -52,9 +57,13 @@ def extract(
     contexts: Contexts = "mean",
     modality: Modality = "lang",
     alone: bool = False,
+    templates: str | Sequence[str] | None = None,
+    cased: bool = False,
+    columns: ColumnNames = None,
     skip_missing_images: bool = False,
     text_column: str | None = None,
     image_column: str | None = None,
+    target_column: str | None = None,
     split: Split = "auto",
     checkpoint: PathLike | None = None,
     random_weights: bool = False,
@@ -71,23 +80,28 @@ def extract(
     """Pool each word's states over its occurrences in `corpus`, at every chosen layer, in one pass.
 
     With `output` the vectors go to a Zarr store, and a stopped call goes on where it was. With `alone` each word
-    is encoded by itself, without a corpus.
+    is encoded by itself, and with `templates` in the slot of each, without a corpus.
     """
-    if alone == bool(as_list(corpus)):
-        raise GroundvecError("Give a corpus, or --alone to encode each word by itself, but not both.")
+    if bool(slots := read_templates(templates, alone)) == bool(as_list(corpus)):
+        raise GroundvecError("Give a corpus, or --alone or --template to do without one, but not both.")
     if trace and (ray or Path(trace).exists()):
         raise GroundvecError(
             "--trace cannot follow work on Ray." if ray else f"{trace} exists. Choose another file for --trace."
         )
     if isinstance(model, str) and Path(model).suffix in (".txt", ".parquet", ".csv", ".tsv", ".json", ".gz"):
         raise GroundvecError(f"{model} looks like a corpus. The model comes first: extract MODEL CORPUS.")
-    reader = None if alone or corpus is None else Corpus(corpus, text_column, image_column, split)
+    reader = None if slots or corpus is None else open_corpus(corpus, text_column, image_column, split, target_column)
     target = Output(Path(output), VECTORS, overwrite, reader.paths if reader else []) if output else None
     if target:
         target.check()
-    part, targets, regions = parse_shard(shard), target_words(words, benchmarks), open_features(features)
-    if reader and words is None and not as_list(benchmarks):
-        _warn_if_drawn_for_others(reader, targets)
+    part, own, regions = (
+        parse_shard(shard),
+        own_words(words, benchmarks, reader, cased, columns),
+        open_features(features),
+    )
+    targets = own or benchmark_words(benchmarks, cased, columns)
+    if reader and not own and not as_list(benchmarks):
+        _warn_if_drawn_for_others(reader, targets.words)
     if isinstance(model, Model):
         if checkpoint or random_weights or threads or (device, precision) != ("auto", "auto"):
             raise GroundvecError(
@@ -98,12 +112,12 @@ def extract(
         folder = export_model(model, checkpoint=checkpoint, random_weights=random_weights)
         model = Model(folder, Hardware(device, precision, threads))
     pooling = Pooling(choose_layers(layers, model.manifest, subwords), subwords, contexts, modality)
-    images, choice = image_source(model.manifest, regions), RowChoice(reader, regions, skip_missing_images, part)
+    images, choice = image_source(model.manifest, regions), RowChoice(reader, regions, skip_missing_images, part, slots)
     with (
         model.profiled(Path(trace)) if trace else nullcontext(model) as model,
         open_cluster(ray, model.hardware.wanted_device) as cluster,
     ):
-        job = Extraction.of(Task(model, Matcher(targets), pooling, images, batch_tokens), choice, cluster)
+        job = Extraction.of(Task(model, Matcher(*targets), pooling, images, batch_tokens), choice, cluster)
         vectors = job.run(target)
     if profile:
         log_profile(job.timings, vectors.record.summary)

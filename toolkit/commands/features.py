@@ -12,11 +12,12 @@ from ..corpus.reading import Corpus, CorpusInput
 from ..images.detection.choice import DetectorChoice
 from ..images.regions.conversion import Conversion
 from ..images.regions.sources import Source, find_sources
-from ..inputs.arguments import as_list, parse_shard
+from ..inputs.arguments import as_list, as_path, parse_shard
 from ..runtime.hardware import Hardware
 from ..runtime.threads import uses_threads
 from ..stores.groups import REGIONS, is_store
 from ..stores.regions import RegionStore
+from .boundary import checks_arguments
 from .export import export_model
 
 
@@ -38,6 +39,7 @@ def choose_detector(
     return DetectorChoice(Path(detector), hardware, ray)
 
 
+@checks_arguments
 @uses_threads
 def features(
     sources: PathLike | Sequence[PathLike],
@@ -64,12 +66,13 @@ def features(
     check_choice("dtype", dtype, FeatureType)
     if append and shard:
         raise GroundvecError("--append cannot go with --shard. Merge the shards, and append the result.")
-    paths = [existing(source) for source in as_list(sources)]
+    paths = [existing(as_path(source)) for source in as_list(sources)]
     kept = RegionStore(Path(output)) if append and is_store(Path(output)) else None
     target = Output(Path(output), REGIONS, overwrite or bool(kept), paths)
     target.check()
     found = [source for path in paths for source in find_sources(path)]
-    wanted = _wanted_ids(Corpus(corpus, text_column, image_column)) if as_list(corpus) else None  # type: ignore[arg-type]
+    reader = corpus is not None and as_list(corpus) and Corpus(corpus, text_column, image_column, is_judged=False)
+    wanted = _wanted_ids(reader) if reader else None
     chosen = choose_detector(found, detector, random_weights, Hardware(device, precision), ray)
     dtype = "float32" if kept and kept.dtype == "float32" else dtype
     return Conversion(found, dtype, chosen, wanted, parse_shard(shard)).write(target, kept)

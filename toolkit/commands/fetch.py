@@ -8,9 +8,11 @@ from ...errors import DownloadError
 from ..inputs.arguments import as_list
 from ..inputs.datasets import DOWNLOADS, NORMS
 from ..stores.static import GLOVE
+from .boundary import checks_arguments
 from .export import export_model
 
 
+@checks_arguments
 def fetch(models: str | Sequence[str] = ()) -> dict[str, Path]:
     """Download and export `models` (`detector` and `glove` too), the benchmarks and the norms. Returns their paths.
 

@@ -17,12 +17,13 @@ from ..artifacts.paths import PathLike
 from ..artifacts.resuming import Draft
 from ..console.progress import log
 from ..images.regions.writing import RegionDraft, load_records
-from ..inputs.arguments import as_list
+from ..inputs.arguments import as_list, as_path
 from ..runtime.threads import uses_threads
 from ..stores.groups import REGIONS, VECTORS, read_header
 from ..stores.regions import RegionStore
 from ..stores.vector_store import read_vectors, write_vectors
 from ..stores.vectors import Summary
+from .boundary import checks_arguments
 
 
 def _ordered_shards(paths: list[Path]) -> tuple[list[Path], list[dict[str, Any]]]:
@@ -90,10 +91,11 @@ def _merge_regions(paths: list[Path], draft: Draft) -> None:
     regions.writer.finish(replace(shards[0].record, shard=(0, 1), failures=failures))
 
 
+@checks_arguments
 @uses_threads
 def merge(stores: Sequence[PathLike], output: PathLike, *, overwrite: bool = False) -> Path:
     """Join all the shards of one `extract` or `features` job."""
-    given = [Path(store) for store in as_list(stores)]
+    given = [as_path(store) for store in as_list(stores)]
     watch, (paths, headers) = Watch.of(path / "zarr.json" for path in given), _ordered_shards(given)
     kind, join = (VECTORS, _merge_vectors) if headers[0]["groundvec_format"] == "vectors" else (REGIONS, _merge_regions)
     job = {"shards": sorted(header["chunk_digest"] for header in headers)}

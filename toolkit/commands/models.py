@@ -6,6 +6,7 @@ from ..extraction.model import Model
 from ..images.source import needs_features
 from ..runtime.hardware import Hardware
 from ..sources.models import MULTIMODAL
+from .boundary import checks_arguments
 from .export import export_model
 
 
@@ -15,6 +16,7 @@ def require_features(model: PathLike, has_features: bool) -> None:
         raise needs_features(model)
 
 
+@checks_arguments
 def load_model(
     model: PathLike,
     *,

@@ -6,17 +6,20 @@ import polars as pl
 
 from ...errors import GroundvecError
 from ..artifacts.paths import PathLike, existing
-from ..corpus.reading import Corpus, CorpusInput
-from ..inputs.arguments import as_list
+from ..corpus.reading import CorpusInput
+from ..inputs.arguments import ColumnNames, as_list
 from ..inputs.datasets import Benchmarks, load_benchmarks, load_norms
 from ..inputs.words import Norms
 from ..report.files import report_output
 from ..report.page import PooledSentences, write_report
 from ..runtime.threads import uses_threads
+from .boundary import checks_arguments
 from .loading import ManyVectors
-from .score import load_for_scoring
+from .score import load_for_scoring, pairs_for
+from .targets import open_corpus
 
 
+@checks_arguments
 @uses_threads
 def report(
     vectors: ManyVectors,
@@ -28,6 +31,8 @@ def report(
     images: PathLike | None = None,
     transform: str | None = None,
     seed: int = 0,
+    columns: ColumnNames = None,
+    cased: bool = False,
     overwrite: bool = False,
 ) -> pl.DataFrame:
     """Write the paper's analysis as one HTML page, and its tables and figures in the folder `NAME-files` beside it.
@@ -38,9 +43,10 @@ def report(
     (target := report_output(Path(output), overwrite)).check()
     if images and not as_list(corpus):
         raise GroundvecError("--images needs --corpus, which says what each photo shows.")
-    sample, photos = Corpus(corpus) if corpus is not None else None, [existing(images)] if images else []
-    pair_sets = load_benchmarks(benchmarks)
-    models = load_for_scoring(vectors, pair_sets, transform)
-    return write_report(
-        target, models, pair_sets, load_norms(norms), PooledSentences.read(sample, photos) if sample else None, seed
-    )
+    sample = None if corpus is None else open_corpus(corpus, is_judged=False)
+    photos = [existing(images)] if images else []
+    written = load_benchmarks(benchmarks, cased=True, columns=columns)
+    models = load_for_scoring(vectors, written, transform, cased)
+    pair_sets, ratings = pairs_for(models, written), load_norms(norms, columns)
+    shown = PooledSentences.read(sample, photos) if sample else None
+    return write_report(target, models, pair_sets, ratings, shown, seed)

@@ -19,15 +19,25 @@ from ..corpus.sampling import Quota
 from ..extraction.job import Extraction
 from ..extraction.settings import Layers, Pooling
 from ..extraction.task import Task
+from ..extraction.templates import read_templates
 from ..extraction.windows import RowChoice
 from ..images.features import FeatureInput
 from ..images.locating import ImageLocator
 from ..images.regions.conversion import Conversion
 from ..images.regions.sources import Source
 from ..images.source import image_source
-from ..inputs.arguments import as_list
-from ..inputs.datasets import BUNDLED, Benchmarks, PairSets, gensim_data, load_benchmarks, load_norms, vocabulary
-from ..inputs.words import Norms, Words, read_words
+from ..inputs.arguments import ColumnNames, as_list
+from ..inputs.datasets import (
+    BUNDLED,
+    Benchmarks,
+    PairSets,
+    folded,
+    gensim_data,
+    load_benchmarks,
+    load_norms,
+    vocabulary,
+)
+from ..inputs.words import Norms, Vocabulary, Words
 from ..report.files import is_from_run, report_output
 from ..report.page import PooledSentences, write_report
 from ..runtime.cluster import open_cluster
@@ -36,11 +46,13 @@ from ..runtime.threads import uses_threads
 from ..stores.groups import VECTORS
 from ..stores.samples import SAMPLE
 from ..stores.transforms import parse_transform
+from .boundary import checks_arguments
 from .entries import Entry, ModelSettings, load_models, store_paths
 from .features import choose_detector
 from .sample import Sampling, sample_summary
-from .score import load_for_scoring
+from .score import load_for_scoring, pairs_for
 from .supply import FeatureSupply
+from .targets import open_corpus, own_words
 
 _DEMO_CORPUS = "enwiki-latest-pages-articles1.xml-p000000010p000030302-shortened.bz2"
 _DEMO_NOTE = (
@@ -50,14 +62,15 @@ _DEMO_NOTE = (
 
 
 def _sample(sampling: Sampling, output: Output, pair_sets: PairSets) -> Corpus:
-    if not output.is_current(sampling.job):
-        sampling.write(output, pair_sets)
+    if (extends := sampling.extends(output.path)) or not sampling.is_current(output):
+        sampling.write(replace(output, overwrite=output.overwrite or extends), pair_sets)
         log.info("%s", as_table(sample_summary(output.path)).rstrip())
     elif sampling.images:
-        sampling.draw()  # only to check the features: an id can collide with one in a row that was not drawn
-    return Corpus(output.path)
+        _ = sampling.drawn  # only to check the features: an id can collide with one in a row that was not drawn
+    return open_corpus(output.path)
 
 
+@checks_arguments
 @uses_threads
 def run(
     corpus: CorpusInput | None = None,
@@ -71,9 +84,14 @@ def run(
     per_word: int | None = None,
     seed: int = 0,
     in_order: bool = False,
+    capped: bool = False,
+    templates: str | Sequence[str] | None = None,
+    cased: bool = False,
+    columns: ColumnNames = None,
     skip_missing_images: bool = False,
     text_column: str | None = None,
     image_column: str | None = None,
+    target_column: str | None = None,
     split: Split = "auto",
     layers: Layers = None,
     subwords: Subwords = "mean",
@@ -93,18 +111,16 @@ def run(
 ) -> pl.DataFrame:
     """Draw one sample, extract each model's vectors from it, score them, and write the report, all in `output`.
 
-    Without a corpus this is a small demo. Returns each model's best layer per benchmark, as `report` does.
+    Without a corpus or templates this is a small demo. Returns each model's best layer per benchmark, as `report` does.
     """
-    if is_demo := not as_list(corpus):
+    if (slots := read_templates(templates)) and (as_list(corpus) or as_list(features)):
+        raise GroundvecError("--template takes the place of a corpus and its features. Give one or the other.")
+    if is_demo := not (as_list(corpus) or slots):
         log.info(_DEMO_NOTE)
         benchmarks = benchmarks if as_list(benchmarks) else list(BUNDLED)
     folder = Path(output or ("groundvec-demo" if is_demo else "groundvec-run"))
-    reader = Corpus(
-        f"wikipedia={gensim_data(_DEMO_CORPUS)}" if corpus is None or is_demo else corpus,
-        text_column,
-        image_column,
-        split,
-    )
+    given = f"wikipedia={gensim_data(_DEMO_CORPUS)}" if corpus is None or is_demo else corpus
+    reader = None if slots else open_corpus(given, text_column, image_column, split, target_column)
     per_word = (2 if is_demo else 100) if per_word is None else per_word
     entries = [Entry.parse(model) for model in as_list(models) or ["bert"]]
     stores = store_paths(entries, folder)
@@ -114,9 +130,11 @@ def run(
         raise GroundvecError(f"{page.path} looks like the work of `report`. Move it, or add --overwrite.")
     hardware = Hardware(device, precision, threads)
     parse_transform(transform)
-    pair_sets = load_benchmarks(benchmarks, complete=words is None)
-    targets, ratings = vocabulary(pair_sets) if words is None else read_words(words), load_norms(norms)
-    scored = {e.label: load_for_scoring(e.name, pair_sets, transform)[0] for e in entries if e.is_vectors}
+    own = own_words(words, benchmarks, None if is_demo else reader, cased, columns)
+    written = load_benchmarks(benchmarks, complete=not own, cased=True, columns=columns)
+    pair_sets = written if cased else folded(written)
+    targets, ratings = own or Vocabulary(vocabulary(pair_sets), cased), load_norms(norms, columns)
+    scored = {e.label: load_for_scoring(e.name, written, transform, cased)[0] for e in entries if e.is_vectors}
     to_run = [entry for entry in entries if not entry.is_vectors]
 
     def convert(sources: list[Source]) -> Conversion:
@@ -129,27 +147,34 @@ def run(
 
     supply = FeatureSupply(features, folder, overwrite, convert)
     photos = [existing(images)] if images else supply.photo_paths
-    sampling = Sampling(reader, targets, Quota(per_word, None if in_order else seed), supply.index, skip_missing_images)
-    sample = _sample(sampling, Output(folder / "sample.parquet", SAMPLE, overwrite, reader.paths), pair_sets)
-    shown = PooledSentences.read(sample, photos)
-    if regions := supply.features_for(shown.rows, skip_missing_images):
-        # Photos can turn out to be unreadable or empty after they were drawn.
-        usable = ImageLocator(regions.index, Matcher(targets), skip_missing_images).usable(shown.rows)
-        shown = replace(shown, rows=usable.drop("position"))
+    sample, shown, regions, inputs = None, None, None, reader.paths if reader else []
+    if reader:
+        quota = Quota(per_word, None if in_order else seed, bool(capped))
+        sampling = Sampling(reader, targets, quota, supply.index, skip_missing_images)
+        sample = _sample(sampling, Output(folder / "sample.parquet", SAMPLE, overwrite, inputs), pair_sets)
+        shown = PooledSentences.read(sample, photos)
+        if regions := supply.features_for(shown.rows, skip_missing_images):
+            # Photos can turn out to be unreadable or empty after they were drawn.
+            usable = ImageLocator(regions.index, Matcher(*targets), skip_missing_images).usable(shown.rows)
+            shown = replace(shown, rows=usable.drop("position"))
+    choice = RowChoice(sample, regions, skip_missing_images, templates=slots)
 
     with open_cluster(ray if loaded else False, hardware.wanted_device) as cluster:
         # Every job is checked before any runs, and each is dropped once done, with its weights.
         jobs = []
         for label in labels:
             model, pooling = loaded.pop(label)
-            task = Task(model, Matcher(targets), pooling, image_source(model.manifest, regions))
-            job = Extraction.of(task, RowChoice(sample, regions, skip_missing_images), cluster)
-            if not job.is_current(store := Output(stores[label], VECTORS, overwrite, reader.paths)):
+            task = Task(model, Matcher(*targets), pooling, image_source(model.manifest, regions))
+            job, store = Extraction.of(task, choice, cluster), Output(stores[label], VECTORS, overwrite, inputs)
+            if extension_job := job.extending(store, choice):
+                jobs.append(partial(extension_job.run, replace(store, overwrite=True)))
+            elif not job.is_current(store):
                 jobs.append(partial(job.run, store))
         while jobs:
             jobs.pop(0)()
-    scored |= {label: load_for_scoring(stores[label], pair_sets, transform)[0] for label in labels}
+    scored |= {label: load_for_scoring(stores[label], written, transform, cased)[0] for label in labels}
     vectors = [replace(scored[entry.label], label=entry.label) for entry in entries]
+    pair_sets = pairs_for(vectors, written) if cased or any(model.cased for model in vectors) else pair_sets
     best = write_report(page, vectors, pair_sets, ratings, shown, seed, command="run")
     if is_demo:
         log.info(_DEMO_NOTE)

@@ -1,15 +1,26 @@
 """Plain text and Wikipedia dumps, as sentences."""
 
 import re
-from collections.abc import Iterator
-from itertools import dropwhile, islice
+from collections.abc import Iterable, Iterator
+from itertools import chain, dropwhile
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
 
+import polars as pl
+
+from ...choices import Split
 from ...errors import GroundvecError
 from ..console.progress import log
-from ..inputs.text import line_blocks, numbered_lines, open_bytes
+from ..inputs.image_ids import PHOTO_EXTENSION
+from ..inputs.text import line_blocks, open_bytes, opening
+from .chunks import CHUNK_SIZE, batched, text_frame
+from .looks import refuse_unless_text
+from .tokens import NO_SPACES, is_treebank, treebank_sentences
+from .wrapping import Wrapping
 
+PHOTO_FIRST = rf'(?i)^"?([^\t,;|"]*?{PHOTO_EXTENSION})(?:#\d+)?"?[\t ,;|]+'
+_ID_AND_TAB = r"^(\S+)\t+"
+_CODE_FIRST = r"^(\d+[.):,]?|[[:alpha:]_-]*\d[\w.#-]{4,}|[[:alpha:]_-]{2,}\d+) +"
 _PARAGRAPH_CHARACTERS = 300
 
 
@@ -19,21 +30,79 @@ def _sentences(paragraphs: list[str], language: str) -> list[str]:
     return [sentence for paragraph in paragraphs for sentence in segment(language, paragraph)]
 
 
-def holds_paragraphs(path: Path) -> bool:
-    """Whether most of the opening text stands in long lines of three or more sentences."""
-    lines = [line for _, line in islice(numbered_lines(path), 1000)]
+def split_rows(rows: pl.DataFrame) -> pl.DataFrame:
+    """A row for each sentence, with the other columns of the row that held it."""
+    sentences = [_sentences([text], "en") for text in rows["text"].fill_null("")]
+    return rows.with_columns(text=pl.Series(sentences, dtype=pl.List(pl.String))).explode("text")
+
+
+def _holds_paragraphs(lines: list[str]) -> bool:
+    """Whether most of the text stands in long lines of three or more sentences."""
     long = [line for line in lines if len(line) > _PARAGRAPH_CHARACTERS]
-    in_paragraphs = sum(len(line) for line in long if len(_sentences([line], "en")) >= 3)
-    if found := 2 * in_paragraphs > sum(map(len, lines)):
-        log.info("%s holds paragraphs, so they are split into sentences; --split lines keeps them whole.", path)
-    return found
+    return 2 * sum(len(line) for line in long if len(_sentences([line], "en")) >= 3) > sum(map(len, lines))
 
 
-def text_sentences(path: Path, split: bool) -> Iterator[list[str]]:
+def _id_pattern(lines: pl.Series, split: Split) -> str | None:
+    """What stands before the sentence in nearly every line, if anything does."""
+    for pattern in (PHOTO_FIRST, _ID_AND_TAB, _CODE_FIRST)[: 2 if split == "lines" else 3]:
+        ids = lines.str.extract(pattern).drop_nulls()
+        rest = lines.filter(lines.str.contains(pattern)).str.replace(pattern, "").str.strip_chars()
+        if len(ids) <= (0.5 if pattern == PHOTO_FIRST else 0.8) * len(lines) or rest.str.contains("\t").any():
+            continue
+        if pattern == PHOTO_FIRST:
+            return pattern
+        # A sentence may start with a number too, but then the numbers neither differ throughout nor count up.
+        numbers = ids.str.strip_chars(".):,").cast(pl.Int64, strict=False).drop_nulls()
+        are_ids = len(ids) >= 3 and ids.is_unique().all() and (numbers.diff().drop_nulls() == 1).all()
+        if 2 * rest.str.contains(rf"\s\D|{NO_SPACES}").sum() > len(rest) and (pattern == _ID_AND_TAB or are_ids):
+            return pattern
+    return None
+
+
+def _without_ids(lines: pl.DataFrame, pattern: str) -> pl.DataFrame:
+    """Only a photo's name is taken for an image. A bare number is as likely to be the line's own."""
+    lines = lines.filter(~pl.col("text").str.starts_with("```"))
+    text = pl.col("text").str.replace(pattern, "")
+    if pattern != PHOTO_FIRST:
+        return lines.select(text)
+    return lines.select(text.str.replace(r'^"([^"]*)"\s*$', "${1}"), image=pl.col("text").str.extract(pattern))
+
+
+def _line_blocks(path: Path) -> Iterator[list[str]]:
     for number, lines in line_blocks(path):
         if number == 1:  # further down, a line that starts with # is as likely to be a sentence
             lines = list(dropwhile(lambda line: not line.strip() or re.match(r"\s*#+( |$)", line), lines))
-        yield _sentences(lines, "en") if split else lines
+        yield lines
+
+
+def _frames(texts: Iterable[str]) -> Iterator[pl.DataFrame]:
+    return map(text_frame, batched(texts, len))
+
+
+def text_chunks(path: Path, split: Split, is_judged: bool, is_quiet: bool) -> Iterator[pl.DataFrame]:
+    """A file that is no table. Its opening lines show how it is laid out."""
+    blocks = _line_blocks(path)
+    first = next(filter(None, blocks), [])
+    head, blocks = [line for _, line in opening(enumerate(first), 1000)], chain([first], blocks)
+    if is_treebank(head):
+        return _frames(treebank_sentences(path))
+    filled = text_frame([line for line in head if line.strip()])
+    chunks: Iterator[pl.DataFrame] = map(text_frame, blocks)
+    if pattern := _id_pattern(filled["text"], split):
+        title = text_frame(head)["text"].str.contains(pattern).arg_max()
+        chunks = (_without_ids(chunk, pattern) for chunk in chain([next(chunks)[title:]], chunks))
+        filled = _without_ids(filled, pattern)
+    if split == "lines":
+        return chunks
+    if is_judged:
+        refuse_unless_text(filled["text"], path, is_plain=True)
+    if wrapping := not pattern and Wrapping.of(head):
+        chunks = _frames(wrapping.paragraphs(chain.from_iterable(blocks)))
+    elif split == "auto" and not _holds_paragraphs(filled["text"].to_list()):
+        return chunks
+    if split == "auto" and not is_quiet:
+        log.info("%s holds paragraphs, so they are split into sentences; --split lines takes it line by line.", path)
+    return map(split_rows, chunks)
 
 
 def wikipedia_language(path: Path) -> str | None:
@@ -48,15 +117,16 @@ def wikipedia_sentences(path: Path, language: str) -> Iterator[list[str]]:
     from gensim.corpora.wikicorpus import extract_pages, filter_wiki
 
     paragraphs: list[str] = []
+    size = 0
     with open_bytes(path) as file:
         try:
             for _, markup, _ in extract_pages(file, filter_namespaces=("0",)):
                 lines = re.sub(r"'{2,}", "", filter_wiki(markup or "")).splitlines()
                 # Headings, lists, redirects, and what is left of tables and categories, are not prose.
                 paragraphs += [line for line in lines if re.match(r"[^=*#:;|!{\s].*[.!?。！？।؟]\W{0,2}\s*$", line)]
-                if len(paragraphs) > 5000:
+                if (size := size + len(markup or "")) > CHUNK_SIZE:
                     yield _sentences(paragraphs, language)
-                    paragraphs = []
+                    paragraphs, size = [], 0
         except (ParseError, ValueError) as error:
             raise GroundvecError(f"{path} is not a whole Wikipedia dump: {error}.") from error
     yield _sentences(paragraphs, language)

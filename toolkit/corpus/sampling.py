@@ -1,7 +1,7 @@
 """Draws a quota of rows for each word, in one pass over a corpus."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +11,11 @@ import polars as pl
 from ...errors import GroundvecError
 from ..console.progress import ProgressBar
 from ..inputs.datasets import PairSets
+from ..inputs.words import Vocabulary, normal_words
 from ..runtime.threads import prefetched
+from .chunks import CHUNK_SIZE, SCHEMA, TARGETS, detached, slices, text_size
 from .matching import Matcher, no_word_error
-from .reading import SCHEMA, Corpus
+from .reading import Corpus
 
 
 def row_hashes(numbers: np.ndarray, seed: int) -> np.ndarray:
@@ -33,15 +35,18 @@ class _Quotas:
         self._cutoffs = np.full(words, np.iinfo(np.uint64).max, np.uint64)
         self._claims = [pl.DataFrame(schema={"word": pl.Int32, "key": pl.UInt64})]
         self._rows = [pl.DataFrame(schema={**SCHEMA, "key": pl.UInt64})]
+        self._kept_size = self._offered_size = 0
 
     def offer(self, chunk: pl.DataFrame, found: pl.DataFrame) -> None:
         rows, words = found["row"].to_numpy(), found["word"].to_numpy()
         keys = chunk["key"].to_numpy()[rows]
         wanted = keys <= self._cutoffs[words]
         self._claims.append(pl.DataFrame({"word": words[wanted], "key": keys[wanted]}))
-        self._rows.append(chunk[np.unique(rows[wanted])])
-        # Pruning only once the claims have doubled keeps the whole pass linear.
-        if sum(map(len, self._claims)) > 2 * len(self._claims[0]) + 100_000:
+        self._rows.append(chunk.select(*SCHEMA, "key")[np.unique(rows[wanted])])
+        self._offered_size += text_size(chunk)
+        # Pruning only once the claims or the text have doubled keeps the whole pass linear.
+        many_claims = sum(map(len, self._claims)) > 2 * len(self._claims[0]) + 100_000
+        if many_claims or self._offered_size > self._kept_size + 10 * CHUNK_SIZE:
             self.prune()
 
     def prune(self) -> pl.DataFrame:
@@ -51,23 +56,33 @@ class _Quotas:
         full = claims.group_by("word").agg(pl.col("key").max(), pl.len()).filter(pl.col("len") == self._per_word)
         self._cutoffs[full["word"].to_numpy()] = full["key"].to_numpy()
         rows = pl.concat(self._rows).join(claims, on="key", how="semi", maintain_order="left")
-        # Filtered strings still point into their chunks' buffers, which would keep the whole corpus in memory.
-        self._claims, self._rows = (
-            [claims],
-            [pl.read_ipc(rows.write_ipc(None, compat_level=pl.CompatLevel.oldest()).getvalue())],
-        )
+        self._claims, self._rows = [claims], [detached(rows)]
+        self._kept_size, self._offered_size = text_size(rows), 0
         return self._rows[0].drop("key")
+
+    def drawn_for(self, words: pl.Series) -> pl.Series:
+        """For each row that `prune` left, the words that claim it."""
+        claims = self._claims[0].with_columns(words.gather(self._claims[0]["word"]).alias(TARGETS))
+        lists = claims.group_by("key").agg(pl.col(TARGETS).sort())
+        return self._rows[0].select("key").join(lists, on="key", maintain_order="left")[TARGETS]
+
+
+def only_for(rows: pl.DataFrame, words: pl.Series) -> pl.DataFrame:
+    """The part of a capped sample that these words drew."""
+    own = pl.col(TARGETS).list.filter(pl.element().is_in(words.implode()))
+    return rows.with_columns(own).filter(pl.col(TARGETS).list.len() > 0)
 
 
 def describe_sample(
-    rows: pl.DataFrame, words: Sequence[str], pair_sets: PairSets, totals: dict[str, int]
+    rows: pl.DataFrame, vocabulary: Vocabulary, pair_sets: PairSets, totals: dict[str, int]
 ) -> pl.DataFrame:
     """The paper's table 2: rows, images, words a sentence, and target words and pairs covered, per source."""
-    matcher = Matcher(words)
-    pairs = pl.concat(pair_sets.values())
+    matcher, words = Matcher(*vocabulary), vocabulary.words
+    written = pl.concat(pair_sets.values())
+    pairs = pl.DataFrame([normal_words(written[side], vocabulary.cased) for side in ("word1", "word2")])
     sources = rows.partition_by("source", as_dict=True)
     found = {
-        source: {words[n] for chunk in part.iter_slices(50_000) for n in matcher.find(chunk["text"])["word"].unique()}
+        source: {words[n] for run in slices(part["text"]) for n in matcher.pooled(part[run])["word"].unique()}
         for (source,), part in sources.items()
     }
 
@@ -91,6 +106,7 @@ def describe_sample(
 class Quota:
     per_word: int
     seed: int | None  # None for the corpus's own order
+    capped: bool = False  # whether a word is pooled only over the rows drawn for it
 
     def __post_init__(self) -> None:
         if self.per_word < 1:
@@ -103,14 +119,16 @@ def draw(
     """The sample, from the rows that `usable` keeps of each chunk, and the corpus's rows per source."""
     quotas, totals, read = _Quotas(len(matcher.words), quota.per_word), Counter[str](), 0
     with ProgressBar("Sampling", None, "rows") as bar:
-        for chunk in prefetched(corpus.chunks()):
+        for chunk in prefetched(corpus.chunks(compare_images=True)):
             numbers = np.arange(read, read := read + chunk.height, dtype=np.uint64)
             totals.update(dict(chunk.group_by("source", maintain_order=True).len().iter_rows()))
             chunk = chunk.with_columns(key=numbers if quota.seed is None else row_hashes(numbers, quota.seed))
             chunk = usable(chunk).select(chunk.columns) if usable else chunk
-            quotas.offer(chunk, matcher.find(chunk["text"]))
+            quotas.offer(chunk, matcher.pooled(chunk))
             bar.update(read)
     corpus.watch.check()
     if not (rows := quotas.prune()).height:
         raise no_word_error(len(matcher.words), corpus.name, usable is not None)
+    if quota.capped or TARGETS in chunk.columns:
+        rows = rows.with_columns(quotas.drawn_for(pl.Series(matcher.words)))
     return rows, dict(totals)

@@ -10,7 +10,7 @@ from tokenizers import normalizers, pre_tokenizers
 
 from ...export.tokenizer import load_tokenizer
 
-_FEW_SENTENCES = 50  # below this, finding the distinct words costs more than it saves
+_LITTLE_TEXT = 3000  # bytes. Below this, finding the distinct words costs more than it saves
 
 
 def bounds_of(lengths: np.ndarray) -> np.ndarray:
@@ -54,7 +54,7 @@ class Splitter:
 
     def split(self, texts: pl.Series) -> Pieces:
         """BERT's tokenizer never looks past a space, so each distinct word is split once, which a GPU needs."""
-        if not self._is_by_word or len(texts) < _FEW_SENTENCES:
+        if not self._is_by_word or texts.str.len_bytes().sum() < _LITTLE_TEXT:
             ids, offsets, bounds = self._whole(texts)
             return Pieces(ids, offsets + np.repeat(text_starts(texts), np.diff(bounds))[:, None], bounds)
         sentences = texts.str.split(" ")

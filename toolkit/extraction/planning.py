@@ -19,7 +19,10 @@ GROUP_SLOTS = 32  # short sentences attend in groups of this many places
 
 @dataclass(frozen=True)
 class Window:
-    """`rows` have `text`, perhaps the `position` of an image, and perhaps the one `word` to pool."""
+    """`rows` have `text`, perhaps the `position` of an image, and perhaps the one `word` to pool.
+
+    With `start` and `stop` too, the word is pooled there and nowhere else in its row.
+    """
 
     rows: pl.DataFrame
     share: tuple[float, float]  # of the corpus that lies before its start, and before its end
@@ -144,13 +147,13 @@ class Planner:
             rows = rows.with_columns(position=pl.lit(0, pl.Int64), regions=pl.lit(0, pl.Int64))
         inputs = rows.group_by(pl.exclude("sentence"), maintain_order=True).agg(*listed, weight=pl.len().cast(pl.Int64))
         texts = inputs["text"].unique(maintain_order=True)
-        ids, pieces, found = self._align(texts, matcher.find(texts))
         inputs = inputs.join(
             texts.to_frame().with_row_index("row").cast({"row": pl.Int32}), on="text", maintain_order="left"
         )
-        found = found.join(
-            inputs.drop("text"), on=["row", "word"] if "word" in rows.columns else "row", maintain_order="left_right"
-        )
+        keys = ["row", *(name for name in ("word", "start", "stop") if name in rows.columns)]
+        spans = inputs.select(keys).unique(maintain_order=True) if "start" in keys else matcher.find(texts)
+        ids, pieces, found = self._align(texts, spans)
+        found = found.join(inputs.drop("text"), on=keys, maintain_order="left_right")
         ids, usable = self._framed(ids, found.filter("usable"))
         places, usable = self._places(usable, pieces, subwords)
         usable = _by_prefix(usable, ids, places) if self.shares_prefixes else usable.with_columns(order="length")

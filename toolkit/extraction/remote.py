@@ -28,7 +28,8 @@ def _pool_windows(task: Task, share: tuple[list[Window], int]) -> tuple[np.ndarr
     seen = np.arange(len(task.matcher.words))
     if "word" not in windows[0].rows.columns:
         seen = np.unique(np.concatenate([task.matcher.find(window.rows["text"])["word"] for window in windows]))
-    task = replace(task, matcher=Matcher([task.matcher.words[number] for number in seen.tolist()]))
+    words = [task.matcher.words[number] for number in seen.tolist()]
+    task = replace(task, matcher=Matcher(*task.matcher.vocabulary.only(words)))
     sink = WordSink(Totals.empty(len(seen), *task.shape, task.pooling.contexts), task.model.device)
     *_, done = encode(task, lambda: windows, sink, Position(unit=first_unit), Timings())
     return seen, sink.totals(), done

@@ -7,6 +7,7 @@ import numpy as np
 from ...errors import GroundvecError
 from ..runtime import limits
 from ..runtime.machine import usable_memory
+from ..stores.vectors import Vectors
 
 _NEUTRAL = {"mean": 0.0, "min": np.inf, "max": -np.inf}
 
@@ -40,6 +41,14 @@ class Totals:
         combine = {"mean": np.add, "min": np.minimum, "max": np.maximum}[self.contexts]
         self.values[words] = combine(self.values[words], other.values)
         self.counts[words] += other.counts
+
+    def adopt(self, words: np.ndarray, vectors: Vectors) -> None:
+        """Set these `words` so that `layer` gives back their finished vectors, bit for bit."""
+        seen = vectors.counts > 0
+        self.counts[words] = vectors.counts
+        weights = vectors.counts[seen, None] if self.contexts == "mean" else 1
+        for place, layer in enumerate(vectors.layers):
+            self.values[words[seen], place] = vectors.layer(layer)[seen].astype(np.float64) * weights
 
     def layer(self, place: int) -> np.ndarray:
         """One layer's vectors, with NaN for a word never seen."""

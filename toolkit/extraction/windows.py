@@ -3,35 +3,41 @@
 import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from ...errors import GroundvecError
-from ..artifacts.identity import Watch
-from ..console.progress import ProgressBar
+from ...errors import GroundvecError, some
+from ..artifacts.identity import Watch, fingerprint
+from ..console.progress import ProgressBar, log
+from ..corpus.chunks import TARGETS, detached
 from ..corpus.matching import Matcher, no_word_error
 from ..corpus.reading import Corpus
 from ..corpus.sampling import row_hashes
 from ..images.features import Features
 from ..images.locating import ImageLocator
+from ..inputs.image_ids import refuse_clash
 from .planning import Window
 from .task import Task
+from .templates import ALONE, needs_leading_space, template_rows
 
 # A window's size, in characters of text. A row, a region, and one staged state of a character cost about as much
 # memory as this many.
 WINDOW_SIZES = {"cpu": 500_000, "cuda": 4_000_000}
 _ROW_COST, _REGION_COST, _STATE_COST = 16, 56, 2
+_GROUPED_SIZE = 64_000_000  # rows that name their targets are gathered by their text over so long a stretch
 
 
 class RowChoice(NamedTuple):
-    """Which rows a job pools. Without a corpus, each word is a sentence of its own."""
+    """Which rows a job pools. Without a corpus, they are the words in the templates."""
 
     corpus: Corpus | None
     features: Features | None = None
     skip_missing_images: bool = False
     shard: tuple[int, int] = (0, 1)
+    templates: tuple[str, ...] = (ALONE,)
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,8 @@ class Rows:
     shard: tuple[int, int]
     watch: Watch
     windows: Callable[[int], Iterator[Window]]
+    name_targets: bool  # then a word's vector does not depend on the other words
+    matching: str | None  # a rule that decides something here, and that release 0.1.0 lacked
 
 
 def _image_windows(rows: pl.DataFrame, task: Task, size: int, shard: tuple[int, int]) -> list[pl.DataFrame]:
@@ -67,55 +75,95 @@ def table_windows(rows: pl.DataFrame, task: Task, size: int, shard: tuple[int, i
     if task.images:
         frames = _image_windows(rows, task, size, shard)
     else:
-        numbers = (pl.col("text").str.len_bytes().cast(pl.Int64) + _ROW_COST).cum_sum() // size
-        rows = rows.gather_every(shard[1], shard[0]).with_columns(window=numbers)
+        # Rows of one text stay together, so that it runs once.
+        rows = rows.with_row_index("order").with_columns(pl.col("order").first().over("text").rank("dense") - 1)
+        rows = rows.filter(pl.col("order") % shard[1] == shard[0]).sort("order", maintain_order=True)
+        cost = (pl.col("text").str.len_bytes().cast(pl.Int64) + _ROW_COST) * pl.col("order").is_first_distinct()
+        rows = rows.with_columns(window=cost.cum_sum() // size).drop("order")
         frames = rows.partition_by("window", include_key=False) if rows.height else []
     total, done = sum(frame.height for frame in frames), 0
     for frame in frames:
         yield Window(frame, (done / total, (done := done + frame.height) / total))
 
 
+def _targeted(rows: pl.DataFrame, matcher: Matcher) -> pl.DataFrame:
+    """The rows that hold a word or, if they name their targets, a row with its `word` for each of ours."""
+    if TARGETS not in rows.columns:
+        return rows.filter(matcher.holds_word(rows["text"]))
+    named = matcher.named(rows)
+    return rows.drop(TARGETS)[named["row"]].with_columns(named["word"])
+
+
 def _streamed_windows(
     chunks: Iterator[pl.DataFrame], matcher: Matcher, count: int, size: int, shard: tuple[int, int]
 ) -> Iterator[Window]:
     """Cut by running cost, so that how the file happens to be chunked changes nothing."""
-    held = pl.DataFrame(schema={"text": pl.String, "number": pl.Int64, "window": pl.Int64})
+    held = pl.DataFrame()
     read, spent, share = 0, 0, 0.0
     for chunk in chunks:
         numbers = np.arange(read, read := read + chunk.height)
-        chunk = chunk.select("text", number=numbers).filter(row_hashes(numbers, 0) % np.uint64(shard[1]) == shard[0])
-        chunk = chunk.filter(matcher.holds_word(chunk["text"]))
+        chunk = chunk.select("text", *{TARGETS}.intersection(chunk.columns), number=numbers)
+        chunk = _targeted(chunk.filter(row_hashes(numbers, 0) % np.uint64(shard[1]) == shard[0]), matcher)
+        chunk = detached(chunk) if 2 * chunk.height < len(numbers) else chunk
         costs = chunk["text"].str.len_bytes().to_numpy().astype(np.int64) + _ROW_COST
-        held = pl.concat([held, chunk.with_columns(window=(spent + np.cumsum(costs) - costs) // size)])
+        held = pl.concat([held, chunk.with_columns(window=(spent + np.cumsum(costs) - costs) // size)], how="diagonal")
         spent += int(costs.sum())
         *full, held = held.partition_by("window") if held.height else [held]
         for frame in full:
-            yield Window(frame.select("text"), (share, share := (frame["number"][-1] + 1) / count))
+            yield Window(frame.drop("number", "window"), (share, share := (frame["number"][-1] + 1) / count))
     if held.height:
-        yield Window(held.select("text"), (share, 1))
+        yield Window(held.drop("number", "window"), (share, 1))
+
+
+def _grouped_windows(stretches: Iterator[Window], task: Task, size: int, shard: tuple[int, int]) -> Iterator[Window]:
+    for stretch in stretches:
+        for window in table_windows(stretch.rows, task, size, shard):
+            start, stop = np.interp(window.share, (0, 1), stretch.share).tolist()
+            yield Window(window.rows, (start, stop))
+
+
+def _content(rows: pl.DataFrame, matcher: Matcher) -> bytes:
+    """The text alone, with the rows that need no image, so that every model on one sample agrees."""
+    if TARGETS in rows.columns:
+        rows = _targeted(rows, matcher)
+        rows = rows.select(pl.col("text") + "\1" + pl.Series(matcher.words).gather(rows["word"]))
+    return rows.select((pl.col("text") + "\0").str.join()).item().encode()
+
+
+def _unmet_targets(rows: pl.DataFrame, matcher: Matcher) -> list[str]:
+    """Each target that its own row does not hold, for a message."""
+    unmet = matcher.named(rows).join(matcher.find(rows["text"]), on=["row", "word"], how="anti", maintain_order="left")
+    return [f"{matcher.words[word]!r} in {rows['text'][row][:40]!r}" for row, word in unmet.iter_rows()]
 
 
 def read_rows(choice: RowChoice, task: Task) -> Rows:
     """Reads the corpus, so that bad input shows before any inference, and the total is known."""
-    corpus, features, skip_missing, shard = choice
+    corpus, features, skip_missing, shard, templates = choice
     if not corpus:
-        return _words_alone(task, shard)
-    matcher, digest, count, found, captions = task.matcher, hashlib.sha256(), 0, False, []
+        return _from_templates(templates, task, shard)
+    matcher, digest, count, captions, unmet = task.matcher, hashlib.sha256(), 0, [], []
+    found = needs_script_rules = name_targets = False
     # A text model needs no images, but must drop the rows that the other models of a study drop.
     index = features.index if features and (task.images or skip_missing) else []
     locator = ImageLocator(index, matcher, skip_missing) if index else None
     with ProgressBar("Reading", None, "rows") as bar:
-        for chunk in corpus.chunks():
+        for chunk in corpus.chunks(compare_images=bool(locator)):
             usable = locator.usable(chunk) if locator else chunk
-            # The text alone, with the rows that need no image, so that every model on one sample agrees.
             counted = usable if skip_missing else chunk
-            digest.update(counted.select((pl.col("text") + "\0").str.join()).item().encode())
+            digest.update(_content(counted, matcher))
             if task.images:
-                captions.append(usable.filter(matcher.holds_word(usable["text"])).select("text", "position"))
-            found = found or bool(matcher.holds_word(usable["text"]).any())
+                captions.append(_targeted(usable, matcher).drop("image", "source"))
+            if name_targets := TARGETS in chunk.columns:
+                unmet += _unmet_targets(usable, matcher)
+            found = found or bool(matcher.pooled(usable).height)
+            needs_script_rules = needs_script_rules or matcher.needs_script_rules(usable["text"])
             bar.update(count := count + counted.height)
     if locator:
+        refuse_clash(corpus.image_clash)
         locator.report_skipped()
+    if unmet:
+        advice = "A word list with a `form` column pools other forms"
+        log.warning("%s rows lack the target that they name: %s. %s.", f"{len(unmet):,}", some(unmet, 2), advice)
     if not found:
         raise no_word_error(len(matcher.words), corpus.name, locator is not None)
 
@@ -123,16 +171,21 @@ def read_rows(choice: RowChoice, task: Task) -> Rows:
         if task.images:
             return table_windows(pl.concat(captions), task, size, shard)
         chunks = map(locator.usable, corpus.chunks()) if locator else corpus.chunks()
+        if name_targets:
+            return _grouped_windows(_streamed_windows(chunks, matcher, count, _GROUPED_SIZE, (0, 1)), task, size, shard)
         return _streamed_windows(chunks, matcher, count, size, shard)
 
     pairing = hashlib.sha256(b"".join(part["position"].to_numpy().tobytes() for part in captions)).hexdigest()[:16]
     watch = corpus.watch + features.watch if features and task.images else corpus.watch
-    return Rows(count, digest.hexdigest()[:16], pairing, shard, watch, windows)
+    matching = "script rules" if needs_script_rules else None
+    return Rows(count, digest.hexdigest()[:16], pairing, shard, watch, windows, name_targets, matching)
 
 
-def _words_alone(task: Task, shard: tuple[int, int]) -> Rows:
+def _from_templates(templates: tuple[str, ...], task: Task, shard: tuple[int, int]) -> Rows:
     if task.images:
         raise GroundvecError(f"{task.model.manifest.origin.name} is multimodal, so it cannot run on words alone.")
-    rows = pl.DataFrame({"text": task.matcher.words}).with_columns(word=pl.int_range(pl.len(), dtype=pl.Int32))
-    count = rows.gather_every(shard[1], shard[0]).height
-    return Rows(count, "the words alone", "", shard, Watch(), lambda size: table_windows(rows, task, size, shard))
+    leading_space = needs_leading_space(task.model.folder, templates)
+    rows = template_rows(templates, task.matcher.vocabulary, leading_space)
+    name = "the words alone" if templates == (ALONE,) else f"templates {fingerprint(templates)}"
+    windows = partial(table_windows, rows, task, shard=shard)
+    return Rows(rows.height, name, "", shard, Watch(), windows, True, "leading space" if leading_space else None)

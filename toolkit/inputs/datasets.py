@@ -3,6 +3,7 @@
 import importlib.util
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -10,9 +11,10 @@ from ...errors import DownloadError, GroundvecError
 from ..artifacts.paths import PathLike, exists, stem
 from ..console.progress import log
 from ..sources.downloads import Download
-from .arguments import as_list, labelled
-from .pairs import read_pairs
-from .words import Norms, Words, read_norms, read_words
+from .arguments import ColumnNames, as_frame, as_list, as_path, labelled, named_columns
+from .pairs import fold_pairs, read_pairs
+from .tables import MissingColumnError
+from .words import Norms, Vocabulary, name_twins, read_norms
 
 Benchmarks = PathLike | pl.DataFrame | Sequence[PathLike] | Mapping[str, PathLike | pl.DataFrame] | None
 PairSets = dict[str, pl.DataFrame]
@@ -64,10 +66,10 @@ def _named(name: str) -> Path:
         ) from error
 
 
-def _sources(argument: PathLike | pl.DataFrame, label: str | None = None) -> list[tuple[str, Path | pl.DataFrame]]:
-    if isinstance(argument, pl.DataFrame):
-        return [(label or "pairs", argument)]
-    label, text = (label, str(argument)) if label else labelled(argument)
+def _sources(argument: Any, label: str | None = None) -> list[tuple[str, Path | pl.DataFrame]]:
+    if (frame := as_frame(argument)) is not None:
+        return [(label or "pairs", frame)]
+    label, text = (label, str(as_path(argument))) if label else labelled(argument)
     if isinstance(argument, str) and (name := text.lower().replace("-", "")) in NAMES and not Path(text).is_file():
         return [(label or name, _named(name))]
     if not exists(path := Path(text)):
@@ -83,10 +85,27 @@ def _sources(argument: PathLike | pl.DataFrame, label: str | None = None) -> lis
     return [(stem(file), file) for file in sorted(files, key=lambda f: (order.get(stem(f).lower(), len(order)), f))]
 
 
-def load_benchmarks(benchmarks: Benchmarks, complete: bool = False) -> PairSets:
+def _read_all(sources: dict[str, Path | pl.DataFrame], names: list[str] | None) -> PairSets:
+    """--columns applies to those of the user's own files that have such columns, of which there must be one."""
+    known = {download.path for download in DOWNLOADS.values()} | set(map(gensim_data, BUNDLED.values()))
+    picked, lacking = {}, [GroundvecError("--columns WORD1,WORD2,SCORE needs a pair file, given with -b.")]
+    for label, source in sources.items():
+        try:
+            if names and not (isinstance(source, Path) and source in known):
+                picked[label] = read_pairs(source, names)
+        except MissingColumnError as error:
+            lacking.append(error)
+    if names and not picked:
+        raise lacking[-1]
+    return {label: picked[label] if label in picked else read_pairs(source) for label, source in sources.items()}
+
+
+def load_benchmarks(
+    benchmarks: Benchmarks, complete: bool = False, cased: bool = False, columns: ColumnNames = None
+) -> PairSets:
     """Pairs by label. Unless `complete`, a default benchmark that cannot be downloaded is named and left out."""
     if isinstance(benchmarks, Mapping):
-        sources = [source for label, given in benchmarks.items() for source in _sources(as_list(given)[0], label)]
+        sources = [source for label, given in benchmarks.items() for source in _sources(given, str(label))]
     else:
         sources = [source for argument in as_list(benchmarks) for source in _sources(argument)]
     for name in () if sources else NAMES:
@@ -96,12 +115,20 @@ def load_benchmarks(benchmarks: Benchmarks, complete: bool = False) -> PairSets:
             if complete:
                 raise
             log.warning("Going on without %s", str(error).splitlines()[0])
-    loaded: PairSets = {}
-    for label, source in sources:
-        if label in loaded:
-            raise GroundvecError(f"Two benchmarks are called {label}. Name one of them with -b LABEL=PATH.")
-        loaded[label] = read_pairs(source)
-    return loaded
+    labels = [label for label, _ in sources]
+    if repeated := [label for label in labels if labels.count(label) > 1]:
+        raise GroundvecError(f"Two benchmarks are called {repeated[0]}. Name one of them with -b LABEL=PATH.")
+    loaded = _read_all(dict(sources), named_columns(columns, 3))
+    return loaded if cased else folded(loaded)
+
+
+def folded(pair_sets: PairSets) -> PairSets:
+    """In lower case. Names the words of one benchmark that become one."""
+    lowered = {label: fold_pairs(pairs, label) for label, pairs in pair_sets.items()}
+    for label, pairs in pair_sets.items():
+        if label not in NAMES:
+            name_twins(pl.concat([pairs["word1"], pairs["word2"]]).unique(maintain_order=True))
+    return lowered
 
 
 def benchmarks_at_hand() -> list[str]:
@@ -114,14 +141,14 @@ def vocabulary(pair_sets: PairSets) -> list[str]:
     return list(dict.fromkeys(word for pair in pairs for word in pair))
 
 
-def target_words(words: Words | None, benchmarks: Benchmarks) -> list[str]:
-    return vocabulary(load_benchmarks(benchmarks, complete=True)) if words is None else read_words(words)
+def benchmark_words(benchmarks: Benchmarks, cased: bool, columns: ColumnNames) -> Vocabulary:
+    return Vocabulary(vocabulary(load_benchmarks(benchmarks, True, cased, columns)), cased)
 
 
-def load_norms(norms: Norms | None) -> pl.DataFrame:
+def load_norms(norms: Norms | None, columns: ColumnNames = None) -> pl.DataFrame:
     """The given norms, else Brysbaert's. If those cannot be downloaded, says so and rates nothing."""
     try:
-        return read_norms(NORMS.fetch() if norms is None else norms)
+        return read_norms(NORMS.fetch() if norms is None else norms, columns)
     except DownloadError as error:
         log.warning("Going on without the concreteness norms: %s", error)
         return read_norms({})

@@ -43,7 +43,8 @@ def find_disagreement(analysis: Analysis, sample: pl.DataFrame, image_sources: l
         for alignment in analysis.alignments.values()
     ).filter(pl.col("word1") != pl.col("word2"))
     words = pl.concat([pairs["word1"], pairs["word2"]]).unique(maintain_order=True)
-    found = Matcher(words.to_list()).find(sample["text"])
+    vocabulary = max((model.vocabulary for model in analysis.models), key=lambda own: (own.cased, len(own.forms)))
+    found = Matcher(*vocabulary.only(words.to_list())).pooled(sample)
     found = found.with_columns(word=words.gather(found["word"])).join(sample, on="row", maintain_order="left")
     supply = found.group_by("word").agg(photos=pl.col("has_photo").any(), rows=pl.len().clip(0, _SENTENCES_A_WORD))
     pairs = pairs.join(supply, left_on="word1", right_on="word").join(

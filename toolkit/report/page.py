@@ -21,6 +21,7 @@ from ..console.progress import log
 from ..corpus.reading import Corpus
 from ..corpus.sampling import describe_sample
 from ..inputs.datasets import PairSets, vocabulary
+from ..inputs.words import Vocabulary
 from ..scoring import statistics
 from ..scoring.comparison import compare, rated_pairs
 from ..stores.samples import sample_record
@@ -112,7 +113,7 @@ def write_report(
                 f"Table 2 describes {contexts.rows.height:,} sentences, but {store.label} was given {pooled:,}."
             )
             log.warning("%s", notes[-1])
-        words = store.words if store else vocabulary(pair_sets)
+        words = store.vocabulary if store else Vocabulary(vocabulary(pair_sets), any(model.cased for model in models))
         tables.append(sample_table(describe_sample(contexts.rows, words, pair_sets, contexts.corpus_rows)))
     pairs = _pair_rows(analysis)
     texts = {"scores.csv": as_csv(analysis.scores), "pairs.csv": as_csv(pairs)}

@@ -10,6 +10,7 @@ from ...choices import PairRule, check_choice
 from ...kernels.statistics import pair_cosines
 from ..console.progress import log
 from ..inputs.datasets import PairSets
+from ..inputs.words import normal_words
 from ..runtime.machine import usable_cores
 from ..stores.vectors import Vectors
 
@@ -24,10 +25,11 @@ def rated_pairs(pair_sets: PairSets, norms: pl.DataFrame) -> pl.DataFrame:
     """
     parts = []
     for name, pairs in pair_sets.items():
-        for side in "12":
-            ratings = norms.rename({"word": f"word{side}", "concreteness": f"rating{side}"})
-            pairs = pairs.join(ratings, on=f"word{side}", how="left", maintain_order="left")
-        words = pl.concat([pairs["word1"], pairs["word2"]]).unique()
+        lowered = {side: normal_words(pairs[f"word{side}"]) for side in "12"}
+        for side, keys in lowered.items():
+            ratings = keys.to_frame("word").join(norms, on="word", how="left", maintain_order="left")
+            pairs = pairs.with_columns(ratings["concreteness"].alias(f"rating{side}"))
+        words = pl.concat(lowered.values()).unique()
         is_rated = 2 * words.is_in(norms["word"].implode()).sum() >= len(words)
         both = ((pl.col("rating1") >= CONCRETE) & (pl.col("rating2") >= CONCRETE)).fill_null(False)
         mean = (pl.col("rating1") + pl.col("rating2")) / 2
@@ -100,9 +102,8 @@ def best_layers(scores: pl.DataFrame) -> pl.DataFrame:
 
 
 def _cosines(vectors: Vectors, pairs: pl.DataFrame) -> np.ndarray:
-    index = pl.DataFrame(
-        {"word": list(vectors.rows), "row": list(vectors.rows.values())}, {"word": pl.String, "row": pl.Int64}
-    )
+    words = pl.concat([pairs["word1"], pairs["word2"]]).unique()
+    index = pl.DataFrame({"word": words, "row": pl.Series(map(vectors.find, words), dtype=pl.Int64)}).drop_nulls()
     found = pairs.join(index, left_on="word1", right_on="word").join(
         index, left_on="word2", right_on="word", suffix="2"
     )

@@ -12,13 +12,13 @@ from ..artifacts.paths import exists
 from ..artifacts.seals import WHOLE, Kind, Seal
 from ..artifacts.staging import unfinished_folder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest that is read. A store is written in the oldest that no release would misread.
 
 
-def header(kind: str, complete: bool) -> dict[str, Any]:
+def header(kind: str, complete: bool, version: int = 1) -> dict[str, Any]:
     return {
         "groundvec_format": kind,
-        "format_version": FORMAT_VERSION,
+        "format_version": version,
         "groundvec_version": __version__,
         "complete": complete,
     }
@@ -50,7 +50,7 @@ def _kind(name: str, *arrays: str) -> Kind:
     def read_seal(path: Path) -> Seal:
         if (attributes := _attributes(path))["groundvec_format"] != name:
             raise ValueError(f"{path} holds no {name}")
-        _refuse_newer(attributes, path)
+        refuse_newer(attributes["format_version"], path)
         # xarray keeps the attributes of a store that it edits, so they alone do not make it ours.
         return Seal({WHOLE: attributes["chunk_digest"]} | dict.fromkeys(["zarr.json", *arrays]), attributes["job"])
 
@@ -61,8 +61,8 @@ VECTORS = _kind("vectors", "vectors", "count", "layer", "word")
 REGIONS = _kind("regions", "image", "count", "photo_checksum", "features", "boxes")
 
 
-def _refuse_newer(attributes: dict[str, Any], path: Path) -> None:
-    if (version := attributes["format_version"]) > FORMAT_VERSION:
+def refuse_newer(version: int, path: Path) -> None:
+    if version > FORMAT_VERSION:
         raise GroundvecError(f"{path} has format version {version}, from a newer groundvec. Upgrade to read it.")
 
 
@@ -90,7 +90,7 @@ def read_header(path: Path, kind: str | None = None, shard: bool = False) -> dic
         raise GroundvecError(
             f"{path} {finish if path.name.endswith('-partial') else 'is not a groundvec store.' + hint}"
         )
-    _refuse_newer(attributes, path)
+    refuse_newer(attributes["format_version"], path)
     if kind and found != kind:
         raise GroundvecError(f"{path} holds {found}, not {kind}.")
     if not attributes["complete"]:

@@ -23,7 +23,7 @@ def write_vectors(path: Path, vectors: Vectors) -> None:
     write_column(group, "layer", "layer", vectors.layers, "int32")
     write_column(group, "word", "word", vectors.words, str)
     write_column(group, "count", "word", vectors.counts, "int64")
-    finish_group(path, vectors.attrs | header("vectors", complete=True))
+    finish_group(path, vectors.attrs | header("vectors", complete=True, version=2 if vectors.cased else 1))
 
 
 def read_vectors(path: Path, shard: bool = False) -> Vectors:

@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from ...errors import GroundvecError
-from ..inputs.words import normal_word
+from ...errors import GroundvecError, some
+from ..inputs.words import Vocabulary, as_phrase, normal_word
 from ..runtime.threads import uses_threads
 from .transforms import parse_transform
 
@@ -64,6 +64,15 @@ class Vectors:
         """Whether the model, or the detector that made its features, was untrained."""
         return bool(self.attrs["model"].get("random_weights") or self.attrs.get("random_detector"))
 
+    @property
+    def cased(self) -> bool:
+        """Whether words that differ in case are different words."""
+        return bool(self.attrs.get("job", self.attrs).get("cased"))
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.words, self.cased, self.attrs.get("job", {}).get("forms") or {})
+
     @cached_property
     def record(self) -> VectorsRecord:
         """Only vectors that groundvec extracted have one."""
@@ -72,8 +81,18 @@ class Vectors:
     @cached_property
     def rows(self) -> dict[str, int]:
         """The row of each word that has a vector."""
-        rows = {word: row for row, word in enumerate(self.words) if self.counts[row]}
-        return {word.replace("_", " "): row for word, row in rows.items() if "job" not in self.attrs} | rows
+        return {word: row for row, word in enumerate(self.words) if self.counts[row]}
+
+    @cached_property
+    def _other_spellings(self) -> dict[str, int]:
+        odd = ((word, row) for word, row in self.rows.items() if "_" in word or not word.isascii())
+        return {as_phrase(normal_word(word, self.cased)): row for word, row in odd}
+
+    def find(self, word: str) -> int | None:
+        """The word's row, if it has a vector. A `_` stands for a space, on either side."""
+        if (row := self.rows.get(word := normal_word(word, self.cased))) is not None:
+            return row
+        return self.rows.get(phrase := as_phrase(word), self._other_spellings.get(phrase))
 
     @cached_property
     def _recent(self) -> dict[int, np.ndarray]:
@@ -91,11 +110,14 @@ class Vectors:
         return self._read(self.layers.index(self._chosen(layer)))
 
     def _row(self, word: str) -> int:
-        if (word := normal_word(word)) in self.rows:
-            return self.rows[word]
+        if not isinstance(word, str):
+            raise GroundvecError(f"The word {word!r:.60} is not text.")
+        if (row := self.find(word)) is not None:
+            return row
+        word = normal_word(word, self.cased)
         near = difflib.get_close_matches(word, self.rows, cutoff=0.7)
         cause = "it never occurred in the corpus" if word in self.words else "it is not among its words"
-        advice = f" Near spellings: {', '.join(near)}." if near else ""
+        advice = f" Near spellings: {', '.join(near)}." if near else f" It spells its words like {some(self.rows)}."
         raise GroundvecError(f"{self.label} has no vector for {word!r}: {cause}.{advice}")
 
     def __iter__(self) -> Iterator[str]:
@@ -110,7 +132,7 @@ class Vectors:
         return Vectors, (self.label, self.words, self.layers, self.width, self.counts, self.attrs, read)
 
     def __contains__(self, word: object) -> bool:
-        return isinstance(word, str) and normal_word(word) in self.rows
+        return isinstance(word, str) and self.find(word) is not None
 
     def __getitem__(self, key: str | tuple[str, int]) -> np.ndarray:
         if isinstance(key, str):
