@@ -52,6 +52,7 @@ def decoder(bench):
     peer, few = cwe.CWE(name, bench.device), sentences[:: bench.pick(10, 10, 25)]
     peer.model.float()
     items = [(few[number], span[1:]) for number, spans in peers.occurrences(few, inputs.words(bench)) for span in spans]
+    items = [(text, span) for text, span in items if text[: span[0]].endswith(" ")]  # it cannot find the others
     slow, _ = bench.time(f"minicons, {len(few)} of the captions", lambda: peers.minicons_rows(peer, items), 1)
     bench.figure("speed against minicons", slow / len(few) / (seconds / len(sentences)), "×", at_least=7)
 

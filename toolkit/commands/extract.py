@@ -21,7 +21,7 @@ from ..extraction.templates import read_templates
 from ..extraction.windows import RowChoice
 from ..images.features import FeatureInput, open_features
 from ..images.source import image_source
-from ..inputs.arguments import ColumnNames, as_list, parse_shard
+from ..inputs.arguments import ColumnNames, as_list, parse_shard, refuse_unused_columns
 from ..inputs.datasets import Benchmarks, benchmark_words
 from ..inputs.words import Words
 from ..runtime.cluster import open_cluster
@@ -33,7 +33,7 @@ from ..stores.vectors import Vectors
 from .boundary import checks_arguments
 from .export import export_model
 from .models import require_features
-from .targets import open_corpus, own_words
+from .targets import keeps_case, open_corpus, own_words, with_forms
 
 
 def _warn_if_drawn_for_others(corpus: Corpus, words: list[str]) -> None:
@@ -94,12 +94,10 @@ def extract(
     target = Output(Path(output), VECTORS, overwrite, reader.paths if reader else []) if output else None
     if target:
         target.check()
-    part, own, regions = (
-        parse_shard(shard),
-        own_words(words, benchmarks, reader, cased, columns),
-        open_features(features),
-    )
-    targets = own or benchmark_words(benchmarks, cased, columns)
+    refuse_unused_columns(columns, words)
+    part, regions, cased = parse_shard(shard), open_features(features), keeps_case(reader, cased)
+    own = own_words(words, benchmarks, reader, cased, columns)
+    targets = with_forms(own or benchmark_words(benchmarks, cased, columns), reader)
     if reader and not own and not as_list(benchmarks):
         _warn_if_drawn_for_others(reader, targets.words)
     if isinstance(model, Model):

@@ -7,7 +7,7 @@ import polars as pl
 from ...errors import GroundvecError
 from ..artifacts.paths import PathLike, existing
 from ..corpus.reading import CorpusInput
-from ..inputs.arguments import ColumnNames, as_list
+from ..inputs.arguments import ColumnNames, as_list, refuse_unused_columns
 from ..inputs.datasets import Benchmarks, load_benchmarks, load_norms
 from ..inputs.words import Norms
 from ..report.files import report_output
@@ -45,8 +45,9 @@ def report(
         raise GroundvecError("--images needs --corpus, which says what each photo shows.")
     sample = None if corpus is None else open_corpus(corpus, is_judged=False)
     photos = [existing(images)] if images else []
+    refuse_unused_columns(columns, norms=norms)
     written = load_benchmarks(benchmarks, cased=True, columns=columns)
     models = load_for_scoring(vectors, written, transform, cased)
-    pair_sets, ratings = pairs_for(models, written), load_norms(norms, columns)
+    pair_sets, ratings = pairs_for(models, written), load_norms(norms, columns, any(model.cased for model in models))
     shown = PooledSentences.read(sample, photos) if sample else None
     return write_report(target, models, pair_sets, ratings, shown, seed)

@@ -26,7 +26,7 @@ from ..images.locating import ImageLocator
 from ..images.regions.conversion import Conversion
 from ..images.regions.sources import Source
 from ..images.source import image_source
-from ..inputs.arguments import ColumnNames, as_list
+from ..inputs.arguments import ColumnNames, as_list, refuse_unused_columns
 from ..inputs.datasets import (
     BUNDLED,
     Benchmarks,
@@ -52,7 +52,7 @@ from .features import choose_detector
 from .sample import Sampling, sample_summary
 from .score import load_for_scoring, pairs_for
 from .supply import FeatureSupply
-from .targets import open_corpus, own_words
+from .targets import keeps_case, open_corpus, own_words, with_forms
 
 _DEMO_CORPUS = "enwiki-latest-pages-articles1.xml-p000000010p000030302-shortened.bz2"
 _DEMO_NOTE = (
@@ -130,11 +130,14 @@ def run(
         raise GroundvecError(f"{page.path} looks like the work of `report`. Move it, or add --overwrite.")
     hardware = Hardware(device, precision, threads)
     parse_transform(transform)
+    refuse_unused_columns(columns, words, norms)
+    cased = keeps_case(reader, cased)
     own = own_words(words, benchmarks, None if is_demo else reader, cased, columns)
     written = load_benchmarks(benchmarks, complete=not own, cased=True, columns=columns)
     pair_sets = written if cased else folded(written)
-    targets, ratings = own or Vocabulary(vocabulary(pair_sets), cased), load_norms(norms, columns)
+    targets = with_forms(own or Vocabulary(vocabulary(pair_sets), cased), reader)
     scored = {e.label: load_for_scoring(e.name, written, transform, cased)[0] for e in entries if e.is_vectors}
+    ratings = load_norms(norms, columns, cased or any(model.cased for model in scored.values()))
     to_run = [entry for entry in entries if not entry.is_vectors]
 
     def convert(sources: list[Source]) -> Conversion:

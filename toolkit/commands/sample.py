@@ -19,14 +19,14 @@ from ..corpus.reading import Corpus, CorpusInput
 from ..corpus.sampling import Quota, describe_sample, draw, only_for
 from ..images.features import FeatureInput, ImageIndex, open_features
 from ..images.locating import ImageLocator
-from ..inputs.arguments import ColumnNames, as_list
+from ..inputs.arguments import ColumnNames, as_list, refuse_unused_columns
 from ..inputs.datasets import Benchmarks, PairSets, benchmark_words, benchmarks_at_hand, load_benchmarks
 from ..inputs.image_ids import refuse_clash
 from ..inputs.words import Vocabulary, Words
 from ..runtime.threads import uses_threads
 from ..stores.samples import SAMPLE, SampleRecord, rows_digest, sample_record, write_sample
 from .boundary import checks_arguments
-from .targets import open_corpus, own_words
+from .targets import keeps_case, open_corpus, own_words, with_forms
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,9 @@ def sample(
         if target.path.suffix.lower() != ".parquet":
             raise GroundvecError(f"A sample is a Parquet file, so its name must end in .parquet, unlike {output}.")
         target.check()
-    targets = own_words(words, benchmarks, reader, cased, columns) or benchmark_words(benchmarks, cased, columns)
+    refuse_unused_columns(columns, words)
+    own = own_words(words, benchmarks, reader, cased := keeps_case(reader, cased), columns)
+    targets = with_forms(own or benchmark_words(benchmarks, cased, columns), reader)
     index = regions.index if (regions := open_features(features)) else []
     quota = Quota(per_word, None if in_order else seed, bool(capped))
     sampling = Sampling(reader, targets, quota, index, skip_missing_images)

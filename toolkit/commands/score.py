@@ -3,7 +3,7 @@
 import polars as pl
 
 from ...choices import PairRule
-from ..inputs.arguments import ColumnNames
+from ..inputs.arguments import ColumnNames, refuse_unused_columns
 from ..inputs.datasets import Benchmarks, PairSets, folded, load_benchmarks, load_norms, vocabulary
 from ..inputs.words import Norms
 from ..runtime.threads import uses_threads
@@ -48,7 +48,9 @@ def score(
 
     Models are scored on the pairs that all of them cover, unless `pairs` is `own`. `rho` is null where there is none.
     """
+    refuse_unused_columns(columns, norms=norms)
     written = load_benchmarks(benchmarks, cased=True, columns=columns)
     models = load_for_scoring(vectors, written, transform, cased)
-    comparison, _ = compare(models, rated_pairs(pairs_for(models, written), load_norms(norms, columns)), pairs)
+    ratings = load_norms(norms, columns, any(model.cased for model in models))
+    comparison, _ = compare(models, rated_pairs(pairs_for(models, written), ratings), pairs)
     return annotated(comparison.scores(), models)

@@ -1,10 +1,13 @@
 """The corpus and the target words that `sample`, `extract` and `run` are given."""
 
+from typing import Any
+
 from ...choices import Split
+from ...errors import GroundvecError
 from ..corpus.reading import Corpus, CorpusInput
 from ..inputs.arguments import ColumnNames, as_list
 from ..inputs.datasets import Benchmarks
-from ..inputs.words import Vocabulary, Words, read_vocabulary
+from ..inputs.words import Vocabulary, Words, normal_word, read_vocabulary
 from ..stores.samples import stated_record
 
 
@@ -24,6 +27,20 @@ def open_corpus(
     return opened
 
 
+def _sample_jobs(corpus: Corpus | None) -> list[dict[str, Any]]:
+    return [record.job for path in (corpus.paths if corpus else []) if (record := stated_record(path))]
+
+
+def keeps_case(corpus: Corpus | None, cased: bool) -> bool:
+    """A sample knows how its words were matched when it was drawn."""
+    jobs = _sample_jobs(corpus)
+    if cased and any(job.get("capped") and not job.get("cased") for job in jobs):
+        raise GroundvecError(
+            "The sample was capped without --cased, so it does not tell the cases apart. Draw it again."
+        )
+    return cased or any(job.get("cased") for job in jobs)
+
+
 def own_words(
     words: Words | None, benchmarks: Benchmarks, corpus: Corpus | None, cased: bool, columns: ColumnNames
 ) -> Vocabulary | None:
@@ -32,7 +49,18 @@ def own_words(
         return read_vocabulary(words, cased, columns)
     if not corpus or as_list(benchmarks) or not (named := corpus.named_words()):
         return None
-    # A sample knows how its words were matched when it was drawn.
-    jobs = [record.job for path in corpus.paths if (record := stated_record(path))]
-    forms = {word: own for job in jobs for word, own in (job.get("forms") or {}).items()}
-    return read_vocabulary({word: forms.get(word) for word in named}, cased or any(job.get("cased") for job in jobs))
+    return read_vocabulary(named, cased)
+
+
+def with_forms(targets: Vocabulary, corpus: Corpus | None) -> Vocabulary:
+    """A word without forms of its own has those that its sample was drawn with."""
+    drawn = {word: own for job in _sample_jobs(corpus) for word, own in (job.get("forms") or {}).items()}
+    targets = Vocabulary(targets.words, targets.cased, drawn | dict(targets.forms)).only(targets.words)
+    if corpus and corpus.target_column and targets.forms:
+        named = {normal_word(word, targets.cased) for word in corpus.named_words() or []}.difference(targets.words)
+        for word, own in targets.forms.items():
+            if forms := named.intersection(own):
+                raise GroundvecError(
+                    f"Rows name {min(forms)!r} as their target, which is a form. Let them name {word!r}."
+                )
+    return targets

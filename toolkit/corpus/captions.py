@@ -106,6 +106,8 @@ def _from_table(table: Table, columns: Columns) -> Iterator[Caption]:
 
     def is_header(keys: list[str]) -> bool:
         # Above wider rows, "Captions" alone is a title; after an unnamed index it is a header.
+        if (columns.text or "").isdigit():  # a column's number, which a numbered row may hold too
+            return False
         return bool(columns.text_candidates(keys)) and (not wide or sum(map(bool, keys)) > 1 or not keys[0])
 
     if header := table.find_header(is_header):

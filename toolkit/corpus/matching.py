@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 import regex
 
-from ...errors import GroundvecError
+from ...errors import GroundvecError, some
 from ...kernels.matching import LETTER, OTHER, SPACE, UNSEEN, UNSPACED, find_words
+from ..console.progress import log
 from ..inputs.words import JOINERS, Vocabulary, normal_word
 from .chunks import TARGETS, slices
 from .tokens import UNSPACED_SCRIPTS
@@ -109,6 +110,13 @@ class Matcher:
             return found
         return found.join(self.named(rows), on=["row", "word"], how="semi", maintain_order="left")
 
+    def unmet(self, rows: pl.DataFrame) -> list[str]:
+        """Each target that its own row does not hold, for `warn_of_unmet`."""
+        if TARGETS not in rows.columns:
+            return []
+        unmet = self.named(rows).join(self.find(rows["text"]), on=["row", "word"], how="anti", maintain_order="left")
+        return [f"{self.words[word]!r} in {rows['text'][row][:40]!r}" for row, word in unmet.iter_rows()]
+
     def needs_script_rules(self, texts: pl.Series) -> bool:
         """Whether Turkish capitals or joiners decide a match here. Release 0.1.0 knew of neither."""
         odd = texts.filter(texts.str.contains(f"İ|{JOINERS}" + "|I" * (len(self._tries) > 1)))
@@ -117,6 +125,12 @@ class Matcher:
                 return True
         parted = odd.str.replace_all(JOINERS, "-")
         return not self.find(parted).equals(self.find(odd))
+
+
+def warn_of_unmet(unmet: list[str]) -> None:
+    if unmet:
+        advice = "A word list with a `form` column pools other forms"
+        log.warning("%s rows lack the target that they name: %s. %s.", f"{len(unmet):,}", some(unmet, 2), advice)
 
 
 def no_word_error(words: int, corpus: str, needs_features: bool) -> GroundvecError:

@@ -1,6 +1,7 @@
 """Plain text and Wikipedia dumps, as sentences."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, dropwhile
 from pathlib import Path
@@ -19,20 +20,43 @@ from .tokens import NO_SPACES, is_treebank, treebank_sentences
 from .wrapping import Wrapping
 
 PHOTO_FIRST = rf'(?i)^"?([^\t,;|"]*?{PHOTO_EXTENSION})(?:#\d+)?"?[\t ,;|]+'
-_ID_AND_TAB = r"^(\S+)\t+"
+_ID_AND_TAB = r"^(\S*\d\S*)\t+"
 _CODE_FIRST = r"^(\d+[.):,]?|[[:alpha:]_-]*\d[\w.#-]{4,}|[[:alpha:]_-]{2,}\d+) +"
 _PARAGRAPH_CHARACTERS = 300
+# sentencex takes "im 19. Jahrhundert" for two sentences.
+_GERMAN_ORDINAL = re.compile(r"(?i)\b(am|im|vom|zum|zur|beim|der|die|das|den|dem|des) \d{1,3}\. *$")
+_COMMON_WORDS = {
+    "en": "the and of is a in to with",
+    "de": "der die und das ist mit dem nicht",
+    "es": "el los y las una con por del",
+    "fr": "le les et une est des dans du",
+    "it": "il di che è gli per della non",
+    "nl": "het een van zijn niet op voor met",
+    "ru": "и в не на что с по он",
+}
 
 
 def _sentences(paragraphs: list[str], language: str) -> list[str]:
     from sentencex import segment
 
-    return [sentence for paragraph in paragraphs for sentence in segment(language, paragraph)]
+    sentences: list[str] = []
+    for paragraph in paragraphs:
+        for number, part in enumerate(segment(language, paragraph)):
+            goes_on = number and language == "de" and _GERMAN_ORDINAL.search(sentences[-1][-20:])
+            sentences.append(sentences.pop() + part if goes_on else part)
+    return sentences
+
+
+def _language(text: str) -> str:
+    """Where a sentence ends depends on the language's abbreviations and ordinals. English wins a tie."""
+    counts = Counter(text.lower().split())
+    return max(_COMMON_WORDS, key=lambda language: sum(counts[word] for word in _COMMON_WORDS[language].split()))
 
 
 def split_rows(rows: pl.DataFrame) -> pl.DataFrame:
     """A row for each sentence, with the other columns of the row that held it."""
-    sentences = [_sentences([text], "en") for text in rows["text"].fill_null("")]
+    language = _language(rows["text"].head(100).str.slice(0, 2000).str.join(" ").item())
+    sentences = [_sentences([text], language) for text in rows["text"].fill_null("")]
     return rows.with_columns(text=pl.Series(sentences, dtype=pl.List(pl.String))).explode("text")
 
 
@@ -44,7 +68,7 @@ def _holds_paragraphs(lines: list[str]) -> bool:
 
 def _id_pattern(lines: pl.Series, split: Split) -> str | None:
     """What stands before the sentence in nearly every line, if anything does."""
-    for pattern in (PHOTO_FIRST, _ID_AND_TAB, _CODE_FIRST)[: 2 if split == "lines" else 3]:
+    for pattern in (PHOTO_FIRST, _ID_AND_TAB, _CODE_FIRST)[: 1 if split == "lines" else 3]:
         ids = lines.str.extract(pattern).drop_nulls()
         rest = lines.filter(lines.str.contains(pattern)).str.replace(pattern, "").str.strip_chars()
         if len(ids) <= (0.5 if pattern == PHOTO_FIRST else 0.8) * len(lines) or rest.str.contains("\t").any():
@@ -54,6 +78,7 @@ def _id_pattern(lines: pl.Series, split: Split) -> str | None:
         # A sentence may start with a number too, but then the numbers neither differ throughout nor count up.
         numbers = ids.str.strip_chars(".):,").cast(pl.Int64, strict=False).drop_nulls()
         are_ids = len(ids) >= 3 and ids.is_unique().all() and (numbers.diff().drop_nulls() == 1).all()
+        are_ids = are_ids and not (len(numbers) and numbers.is_between(1000, 2100).all())  # years
         if 2 * rest.str.contains(rf"\s\D|{NO_SPACES}").sum() > len(rest) and (pattern == _ID_AND_TAB or are_ids):
             return pattern
     return None
@@ -97,7 +122,7 @@ def text_chunks(path: Path, split: Split, is_judged: bool, is_quiet: bool) -> It
     if is_judged:
         refuse_unless_text(filled["text"], path, is_plain=True)
     if wrapping := not pattern and Wrapping.of(head):
-        chunks = _frames(wrapping.paragraphs(chain.from_iterable(blocks)))
+        chunks = _frames(wrapping.paragraphs(chain.from_iterable(blocks), path))
     elif split == "auto" and not _holds_paragraphs(filled["text"].to_list()):
         return chunks
     if split == "auto" and not is_quiet:

@@ -57,7 +57,7 @@ def _corpus_files(folder: Path) -> list[Path]:
     """All but its notes and photos, and any study that was written into it."""
     files = visible_files(folder)
     studies = {file.parent for file in files if file.name == "sample.parquet"} - {folder}
-    other = re.compile(rf"(?i)readme.*|licen[cs]e.*|thumbs\.db|desktop\.ini|.*{PHOTO_EXTENSION}")
+    other = re.compile(rf"(?i)(readme|licen[cs]e)(\.\w+)?|thumbs\.db|desktop\.ini|.*{PHOTO_EXTENSION}")
 
     def is_output(path: Path) -> bool:
         return path in studies or (path.is_relative_to(folder) and path.suffix in (".zarr", ".groundvec-partial"))
@@ -115,7 +115,7 @@ def _parts(corpus: object) -> list[Any]:
     if items and all(isinstance(item, list | tuple) for item in items):
         return [pl.DataFrame({"tokens": [sentence_column(list(tokens)).to_list() for tokens in items]})]
     are_folders = items and all(isinstance(item, str) and exists(labelled(item)[1]) for item in items[:100])
-    return items if are_folders or any(map(names_a_file, items[:100])) else [sentence_column(items).to_frame()]
+    return items if are_folders or any(map(names_a_file, items[:100])) else [sentence_column(items)]
 
 
 class Corpus:
@@ -133,9 +133,14 @@ class Corpus:
         """If it `is_judged`, what is not running text is refused. That is for rows that are yet to be encoded."""
         check_choice("split", split, Split)
         self._columns, self._split = captions.Columns(text_column, image_column, target_column), split
+        self.target_column = target_column
         self.is_judged = is_judged and split != "lines"
         self._parts: list[_Source | pl.DataFrame] = []
         for part in _parts(corpus):
+            if isinstance(part, pl.Series):  # sentences, which can go wrong as a plain file's lines can
+                if self.is_judged:
+                    refuse_unless_text(part, "The list of sentences", is_plain=True)
+                part = part.to_frame()
             if not isinstance(part, pl.DataFrame):
                 label, name = labelled(part)
                 part = _Source(path := existing(name), _corpus_files(path) if path.is_dir() else [path], label)

@@ -14,7 +14,7 @@ from ..inputs.datasets import PairSets
 from ..inputs.words import Vocabulary, normal_words
 from ..runtime.threads import prefetched
 from .chunks import CHUNK_SIZE, SCHEMA, TARGETS, detached, slices, text_size
-from .matching import Matcher, no_word_error
+from .matching import Matcher, no_word_error, warn_of_unmet
 from .reading import Corpus
 
 
@@ -118,6 +118,7 @@ def draw(
 ) -> tuple[pl.DataFrame, dict[str, int]]:
     """The sample, from the rows that `usable` keeps of each chunk, and the corpus's rows per source."""
     quotas, totals, read = _Quotas(len(matcher.words), quota.per_word), Counter[str](), 0
+    unmet: list[str] = []
     with ProgressBar("Sampling", None, "rows") as bar:
         for chunk in prefetched(corpus.chunks(compare_images=True)):
             numbers = np.arange(read, read := read + chunk.height, dtype=np.uint64)
@@ -125,7 +126,9 @@ def draw(
             chunk = chunk.with_columns(key=numbers if quota.seed is None else row_hashes(numbers, quota.seed))
             chunk = usable(chunk).select(chunk.columns) if usable else chunk
             quotas.offer(chunk, matcher.pooled(chunk))
+            unmet += matcher.unmet(chunk)
             bar.update(read)
+    warn_of_unmet(unmet)
     corpus.watch.check()
     if not (rows := quotas.prune()).height:
         raise no_word_error(len(matcher.words), corpus.name, usable is not None)

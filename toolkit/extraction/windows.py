@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from ...errors import GroundvecError, some
+from ...errors import GroundvecError
 from ..artifacts.identity import Watch, fingerprint
-from ..console.progress import ProgressBar, log
+from ..console.progress import ProgressBar
 from ..corpus.chunks import TARGETS, detached
-from ..corpus.matching import Matcher, no_word_error
+from ..corpus.matching import Matcher, no_word_error, warn_of_unmet
 from ..corpus.reading import Corpus
 from ..corpus.sampling import row_hashes
 from ..images.features import Features
@@ -130,12 +130,6 @@ def _content(rows: pl.DataFrame, matcher: Matcher) -> bytes:
     return rows.select((pl.col("text") + "\0").str.join()).item().encode()
 
 
-def _unmet_targets(rows: pl.DataFrame, matcher: Matcher) -> list[str]:
-    """Each target that its own row does not hold, for a message."""
-    unmet = matcher.named(rows).join(matcher.find(rows["text"]), on=["row", "word"], how="anti", maintain_order="left")
-    return [f"{matcher.words[word]!r} in {rows['text'][row][:40]!r}" for row, word in unmet.iter_rows()]
-
-
 def read_rows(choice: RowChoice, task: Task) -> Rows:
     """Reads the corpus, so that bad input shows before any inference, and the total is known."""
     corpus, features, skip_missing, shard, templates = choice
@@ -153,17 +147,15 @@ def read_rows(choice: RowChoice, task: Task) -> Rows:
             digest.update(_content(counted, matcher))
             if task.images:
                 captions.append(_targeted(usable, matcher).drop("image", "source"))
-            if name_targets := TARGETS in chunk.columns:
-                unmet += _unmet_targets(usable, matcher)
+            name_targets = TARGETS in chunk.columns
+            unmet += matcher.unmet(usable)
             found = found or bool(matcher.pooled(usable).height)
             needs_script_rules = needs_script_rules or matcher.needs_script_rules(usable["text"])
             bar.update(count := count + counted.height)
     if locator:
         refuse_clash(corpus.image_clash)
         locator.report_skipped()
-    if unmet:
-        advice = "A word list with a `form` column pools other forms"
-        log.warning("%s rows lack the target that they name: %s. %s.", f"{len(unmet):,}", some(unmet, 2), advice)
+    warn_of_unmet(unmet)
     if not found:
         raise no_word_error(len(matcher.words), corpus.name, locator is not None)
 

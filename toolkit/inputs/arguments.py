@@ -51,6 +51,12 @@ def named_columns(columns: ColumnNames, count: int) -> list[str] | None:
     return next(([name.strip() for name in names] for names in lists if len(names) == count), None)
 
 
+def refuse_unused_columns(columns: ColumnNames, words: object = None, norms: object = None) -> None:
+    for count, given, what in (1, words, "WORD is for a word list"), (2, norms, "WORD,RATING is for norms"):
+        if given is None and named_columns(columns, count):
+            raise GroundvecError(f"--columns {what}, and there is none here. For pairs it is WORD1,WORD2,SCORE.")
+
+
 def _path_text(argument: PathLike) -> str:
     if not isinstance(argument, str | os.PathLike):
         raise GroundvecError(f"Expected a path or a name here, not {argument!r:.60}.")

@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -97,6 +98,16 @@ def _read_all(sources: dict[str, Path | pl.DataFrame], names: list[str] | None) 
             lacking.append(error)
     if names and not picked:
         raise lacking[-1]
+    # Every file has columns by number, so that would override those that need no help.
+    for label in picked if len(picked) > 1 and all(map(str.isdigit, names or [])) else ():
+        differs = False
+        with suppress(GroundvecError):
+            differs = not read_pairs(sources[label]).equals(picked[label])
+        if differs:
+            raise GroundvecError(
+                f"--columns by number applies to every pair file, but {label} has its pairs in other columns. "
+                "Name the columns by their headers, or score that file by itself."
+            )
     return {label: picked[label] if label in picked else read_pairs(source) for label, source in sources.items()}
 
 
@@ -145,10 +156,10 @@ def benchmark_words(benchmarks: Benchmarks, cased: bool, columns: ColumnNames) -
     return Vocabulary(vocabulary(load_benchmarks(benchmarks, True, cased, columns)), cased)
 
 
-def load_norms(norms: Norms | None, columns: ColumnNames = None) -> pl.DataFrame:
+def load_norms(norms: Norms | None, columns: ColumnNames = None, cased: bool = False) -> pl.DataFrame:
     """The given norms, else Brysbaert's. If those cannot be downloaded, says so and rates nothing."""
     try:
-        return read_norms(NORMS.fetch() if norms is None else norms, columns)
+        return read_norms(NORMS.fetch() if norms is None else norms, columns, cased)
     except DownloadError as error:
         log.warning("Going on without the concreteness norms: %s", error)
         return read_norms({})

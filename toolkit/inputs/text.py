@@ -45,7 +45,8 @@ _OTHER_FORMATS = {
     rb"\x80[\x02-\x05]": "a Python pickle, such as gensim's .kv, which could run code",
 }
 # Windows-1252 is read only if it fits as well as any of the others.
-_LEGACY = [*(f"cp{number}" for number in range(1250, 1258)), "mac_roman", "koi8_r", "shift_jis", "gb18030", "euc_kr"]
+_LEGACY = [*(f"cp{number}" for number in range(1250, 1258)), "mac_roman", "koi8_r"]
+_TWO_BYTE = ["shift_jis", "gb18030", "euc_kr"]
 _WHOLE_JSON_BLOCKS = 32
 _BLOCK = 1 << 20
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
@@ -94,8 +95,9 @@ def _encoding(path: Path, member: str | None) -> str:
     # Any UTF-8 character rules the older encodings out: in a file that mixes the two, the stray byte is an error.
     if not head.isascii() and b"\0" not in head and head.decode("utf-8", "ignore").isascii():
         head, codecs = b"\n".join(line for line in head.splitlines() if not line.isascii()), codecs + _LEGACY
+        codecs += _TWO_BYTE if re.search(rb"[\x80-\xff]{3}", head) else []  # they can read any lone accent too
     matches = from_bytes(head, cp_isolation=codecs, threshold=10, preemptive_behaviour=False)
-    if not (best := matches.best()) or best.encoding not in _LEGACY:
+    if not (best := matches.best()) or best.encoding not in _LEGACY + _TWO_BYTE:
         return best.encoding if best else "utf_8"
     if not any("cp1252" in match.could_be_from_charset and not best < match for match in matches):
         raise GroundvecError(f"{path} is in an old encoding, perhaps {best.encoding}. Save it as UTF-8.")

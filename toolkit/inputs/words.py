@@ -13,7 +13,7 @@ import polars as pl
 from ...errors import GroundvecError, some
 from ..artifacts.paths import PathLike, extension
 from ..console.progress import log
-from .arguments import ColumnNames, as_frame, named_columns
+from .arguments import ColumnNames, as_frame, as_list, named_columns
 from .tables import SEPARATORS, TABLES, Row, Table, as_number, column_key, read_table
 
 Words = PathLike | pl.DataFrame | Iterable[str] | Mapping[str, Iterable[str]]
@@ -22,7 +22,7 @@ Norms = PathLike | pl.DataFrame | Mapping[str, float]
 UNSEEN_CHARACTERS = "[\u00ad\u034f\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff]"
 JOINERS = "[\u200c\u200d]"
 INVISIBLE = re.compile(f"{UNSEEN_CHARACTERS}|(?<![\u0590-\u1fff\u2190-\U0010ffff]){JOINERS}|(?<=i)\u0307")
-_FORM_HEADERS = {"form", "forms", "wordform"}
+_FORM_HEADERS = {"form", "forms", "wordform", *(f"form{number}" for number in range(1, 100))}
 _WORD_HEADERS = {"word", "words", "target", "targets", "targetword", "term", "terms", "lemma", "item", "token"}
 _RATING_HEADERS = {"concm", "concreteness", "concretenessmean", "meanconcreteness", "conc", "concmean"}
 _VAGUE_RATING_HEADERS = {"rating", "mean", "score", "meanrating"}
@@ -99,6 +99,11 @@ def _read_words(table: Table, is_table: bool, names: list[str] | None) -> list[t
         raise GroundvecError(f"{table.name} holds no words.")
     column = picked[0] if picked else _word_column(table, rows, "Name it, by header or number, with --columns WORD.")
     forms = [place for place in table.columns(_FORM_HEADERS) if place != column]
+    cells = [row.cell(place) for row in rows for place in forms if row.cell(place)]
+    if len(cells) >= 4 and 2 * len(set(cells)) <= len(cells):
+        raise table.error(
+            rows[0], f"the `form` column repeats {cells[0]!r} and the like. If those are no forms, rename it."
+        )
     entries = []
     for row in rows:
         if not table.header and re.search(r"[,;] *\S", row.cell(column)) and as_number(row.cell(column)) is None:
@@ -114,10 +119,14 @@ def _given_words(words: Any) -> list[tuple[str, str]]:
     """From Python. A dictionary's lists are forms, and its other values, such as counts, mean nothing."""
     listed = list(words) if isinstance(words, Iterable) else [words]
     entries = [(word, "") for word in listed]
-    if isinstance(words, Mapping):
-        entries += [
-            (word, form) for word in listed if isinstance(words[word], list | tuple | set) for form in words[word]
-        ]
+    for word, value in words.items() if isinstance(words, Mapping) else ():
+        if isinstance(value, str):
+            raise GroundvecError(f"Give the forms of {word!r} as a list, such as [{value!r}], or give only the words.")
+        entries += (
+            [(word, form) for form in as_list(value)]
+            if isinstance(value, Iterable) and not isinstance(value, Mapping)
+            else []
+        )
     if odd := [part for entry in entries for part in entry if not isinstance(part, str)]:
         raise GroundvecError(f"The word {odd[0]!r:.60} is not text.")
     return entries
@@ -147,6 +156,11 @@ def read_vocabulary(words: Words, cased: bool = False, columns: ColumnNames = No
         entries = _given_words(words)
     else:
         is_table = not isinstance(source, Path) or extension(source) in TABLES
+        source = (
+            source
+            if isinstance(source, Path)
+            else source.with_columns(pl.selectors.list().cast(pl.List(pl.String)).list.join(","))
+        )
         entries = read_table(source, lambda table: _read_words(table, is_table, named_columns(columns, 1)))
     name_twins((word for word, _ in entries), cased)
     forms: dict[str, set[str]] = {}
@@ -186,7 +200,7 @@ def _read_ratings(table: Table, names: list[str] | None) -> list[tuple[str, floa
     return [(row.cell(word), rating) for row, rating in zip(rows, ratings, strict=True)]
 
 
-def read_norms(norms: Norms, columns: ColumnNames = None) -> pl.DataFrame:
+def read_norms(norms: Norms, columns: ColumnNames = None, cased: bool = False) -> pl.DataFrame:
     """Columns `word` and `concreteness`. A word that is rated twice gets the mean."""
     source, names = Path(norms) if isinstance(norms, str | os.PathLike) else as_frame(norms), named_columns(columns, 2)
     if source is None:
@@ -196,6 +210,6 @@ def read_norms(norms: Norms, columns: ColumnNames = None) -> pl.DataFrame:
         source, names = pl.DataFrame(cells, ["word", "concreteness"], orient="row"), None
     is_empty = isinstance(source, pl.DataFrame) and source.is_empty()
     rated = [] if is_empty else read_table(source, lambda table: _read_ratings(table, names), columns=2)
-    rows = [(normal_word(word), rating) for word, rating in rated]
+    rows = [(normal_word(word, cased), rating) for word, rating in rated]
     frame = pl.DataFrame(rows, {"word": pl.String, "concreteness": pl.Float64}, orient="row")
     return frame.group_by("word", maintain_order=True).mean()

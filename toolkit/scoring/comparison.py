@@ -23,14 +23,18 @@ def rated_pairs(pair_sets: PairSets, norms: pl.DataFrame) -> pl.DataFrame:
 
     `concrete` is null throughout a benchmark of which the norms rate under half the words.
     """
-    parts = []
+    parts, is_cased = [], (norms["word"] != norms["word"].str.to_lowercase()).any()
+    folded = norms.with_columns(normal_words(norms["word"])).group_by("word").mean() if is_cased else norms
     for name, pairs in pair_sets.items():
-        lowered = {side: normal_words(pairs[f"word{side}"]) for side in "12"}
-        for side, keys in lowered.items():
-            ratings = keys.to_frame("word").join(norms, on="word", how="left", maintain_order="left")
-            pairs = pairs.with_columns(ratings["concreteness"].alias(f"rating{side}"))
-        words = pl.concat(lowered.values()).unique()
-        is_rated = 2 * words.is_in(norms["word"].implode()).sum() >= len(words)
+        for side in "12":
+            written = pairs[f"word{side}"]
+            exact, lowered = (
+                keys.to_frame("word").join(ratings, on="word", how="left", maintain_order="left")["concreteness"]
+                for keys, ratings in ((written, norms), (normal_words(written), folded))
+            )
+            pairs = pairs.with_columns(exact.fill_null(lowered).alias(f"rating{side}"))
+        words = normal_words(pl.concat([pairs["word1"], pairs["word2"]])).unique()
+        is_rated = 2 * words.is_in(folded["word"].implode()).sum() >= len(words)
         both = ((pl.col("rating1") >= CONCRETE) & (pl.col("rating2") >= CONCRETE)).fill_null(False)
         mean = (pl.col("rating1") + pl.col("rating2")) / 2
         rated = (
