@@ -42,7 +42,6 @@ def cuda_session(graph: Graph, stream: int, trace: Path | None = None) -> Any:
     provider = {
         "user_compute_stream": str(stream),
         "use_tf32": str(int(graph.is_half)),  # off, it also bars tensor cores from fp16 convolutions
-        "prefer_nhwc": str(int(graph.is_half)),  # the layout that tensor cores read
         "sdpa_kernel": "19",  # not cuDNN's attention, which builds a plan for every new shape
         "cudnn_conv_algo_search": "HEURISTIC",
     }
