@@ -18,7 +18,7 @@ from .weights import Shape, Weights, WeightWriter
 
 # The share of each channel's range that moves into the weights. RoBERTa's outliers need more than the usual half.
 _MIGRATION = 0.65
-_SPIKE = 1000  # how many times the usual size an input must reach to count as one of a stack's huge states
+_SPIKE = 400  # how many times the usual size an input must reach to count as one of a stack's huge states
 
 
 def _text_states(manifest: Manifest, form: type[Layers], g: Builder) -> tuple[Layers, dict[str, str]]:
@@ -65,8 +65,8 @@ def _extras(stack: Stack, peaks: Mapping[str, list[np.ndarray]], weights: Weight
     """The tensors that keep a stack's few huge states from doing harm. The graph uses those that it finds stored.
 
     A decoder's huge state is its start token's, whose keys and values are the same in every sentence and are kept
-    exact. An encoder chooses its own positions, on near ties, so the feed-forward that does so is kept whole.
-    A rotation spreads an input's outliers over many channels.
+    exact. An encoder chooses its own positions, on near ties that any rounding would tip, so it is kept whole until it
+    has chosen the last. A rotation spreads an input's outliers over many channels.
     """
     rotated = [group for group in peaks if group.endswith(".down") or not stack.causal]
     fitting = (group for group in rotated if weights.index[f"{group}.weight"].shape[1] % ROTATED == 0)
@@ -74,8 +74,10 @@ def _extras(stack: Stack, peaks: Mapping[str, list[np.ndarray]], weights: Weight
     if stack.causal:
         return extras + [f"{group}.first" for group in peaks if group.endswith((".key", ".value"))]
     rows = {group: np.concatenate(sentences) for group, sentences in peaks.items() if group.endswith(".down")}
-    spiking = [group.removesuffix("down") for group, sizes in rows.items() if sizes.max() > _SPIKE * np.median(sizes)]
-    return extras + [f"{at}{part}.weight" for at in spiking for part in ("gate", "up", "down") if at + part in peaks]
+    spiking = [group for group, sizes in rows.items() if sizes.max() > _SPIKE * np.median(sizes)]
+    groups = list(peaks)  # in the order in which they run
+    whole = groups[: groups.index(spiking[-1]) + 1] if spiking else []
+    return extras + [f"{group}.weight" for group in whole]
 
 
 def _root_mean_square(values: np.ndarray) -> np.ndarray:

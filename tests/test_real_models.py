@@ -27,6 +27,7 @@ from support import (
     needs_shared,
     pytorch_occurrences,
     sentences,
+    stacked,
 )
 
 pytestmark = [pytest.mark.slow, needs_shared, pytest.mark.xdist_group("real models")]
@@ -88,6 +89,19 @@ def test_released_stack(name):
     long = [] if "siglip" in name else [" ".join(texts[:20]), " ".join(texts)]
     assert_equals_transformers(model, name, texts[:12] + long)
     shutil.rmtree(folder)
+
+
+def test_modernbert_in_int8_puts_its_huge_states_where_fp32_does():
+    """They fall on function words. A sentence that puts one elsewhere changes that word's length many times over."""
+    with gzip.open(DATA / "corpus/captions.txt.gz", "rt", encoding="utf-8") as file:
+        texts = [line.strip() for line in islice(file, 0, 100_000, 500)]
+    words = ["a", "the", "of", "in", "on", "with", "and", "man"]
+    exact, rough = (
+        stacked(groundvec.extract("answerdotai/ModernBERT-base", texts, words=words, precision=precision))
+        for precision in ("fp32", "int8")
+    )
+    errors = np.linalg.norm(rough - exact, axis=2) / np.linalg.norm(exact, axis=2)
+    assert 1e-3 < errors.max() < 0.03
 
 
 def test_siglips_tokenizer_as_save_pretrained_leaves_it():
