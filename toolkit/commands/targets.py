@@ -8,7 +8,11 @@ from ..corpus.reading import Corpus, CorpusInput
 from ..inputs.arguments import ColumnNames, as_list
 from ..inputs.datasets import Benchmarks
 from ..inputs.words import Vocabulary, Words, normal_word, read_vocabulary
-from ..stores.samples import stated_record
+from ..stores.samples import SampleRecord, stated_record
+
+
+def _sample_records(corpus: Corpus) -> list[SampleRecord]:
+    return [record for path in corpus.paths if (record := stated_record(path))]
 
 
 def open_corpus(
@@ -21,14 +25,14 @@ def open_corpus(
 ) -> Corpus:
     """With what its samples know of the corpora that they were drawn from, which were judged at that time."""
     opened = Corpus(corpus, text_column, image_column, split, target_column, is_judged)
-    records = [record for path in opened.paths if (record := stated_record(path))]
+    records = _sample_records(opened)
     opened.image_clash = next(filter(None, (record.image_clash for record in records)), None)
     opened.is_judged &= not records or len(records) < len(opened.paths)
     return opened
 
 
 def _sample_jobs(corpus: Corpus | None) -> list[dict[str, Any]]:
-    return [record.job for path in (corpus.paths if corpus else []) if (record := stated_record(path))]
+    return [record.job for record in _sample_records(corpus)] if corpus else []
 
 
 def keeps_case(corpus: Corpus | None, cased: bool) -> bool:
